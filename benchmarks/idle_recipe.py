@@ -8,12 +8,14 @@ import os
 SHAPE = "IDLE_SHAPE"
 
 
-def install() -> None:
+def __getattr__(name: str) -> type:
+    """Define the recipe on first use, so that the commands start without torch."""
+    if name != "IdleRecipe":
+        raise AttributeError(name)
     import torch
 
-    from hippofed_model.recipes import RECIPES
+    from hippofed_model.finding import Finding
     from hippofed_model.recipes.base import Recipe, Stage
-    from hippofed_model.sums import as_sums
 
     class IdleStage(Stage):
         name = "sft"
@@ -25,7 +27,7 @@ def install() -> None:
             return iter(())
 
         def validate(self, batch):
-            return as_sums(loss=[0, len(batch)])
+            return {"loss": torch.zeros(len(batch))}
 
     class IdleRecipe(Recipe):
         def __init__(self, spec):
@@ -34,23 +36,19 @@ def install() -> None:
             self.model = torch.nn.ParameterList(torch.randn(values) for _ in range(tensors))
             self.stages = {"sft": IdleStage(spec.plan.stages.sft, self.carried())}
 
-        @staticmethod
-        def vocabulary():
-            return []
-
-        def carried(self):
-            return dict(self.model.named_parameters())
-
-        def calibration_sums(self, examples):
-            return as_sums(examples=len(examples))
-
-        def calibrate(self, totals):
-            pass
-
         def test(self, examples):
-            return [], {}
+            return [Finding() for _ in examples]
 
-    RECIPES["emad"] = IdleRecipe
+        def deliver(self, example, notes):
+            raise NotImplementedError
+
+    return IdleRecipe
+
+
+def install() -> None:
+    from hippofed_model.recipes import RECIPES
+
+    RECIPES["emad"] = "benchmarks.idle_recipe:IdleRecipe"
 
 
 def plan(rounds: int) -> dict:

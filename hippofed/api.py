@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from hippofed_model.recipes.emad.delivery import Case
+    from hippofed_model.case import Case
 
 
 def simulate(
@@ -32,7 +32,7 @@ def simulate(
         HippofedError: With the cause and the remedy.
     """
     from hippofed_client.site_file import load_site_file
-    from hippofed_model.plan import load_plan
+    from hippofed_model.plans import load_plan
 
     checked = load_plan(plan, preset)
     files = [load_site_file(Path(site)) for site in ([sites] if isinstance(sites, str | Path) else sites)]

@@ -38,7 +38,7 @@ def demo(
 ) -> None:
     """Train on three synthetic sites, test the model, and report on one case."""
     from hippofed.display import show_case, show_results
-    from hippofed_model.plan import load_plan
+    from hippofed_model.plans import load_plan
     from hippofed_sim.demo import run_demo
 
     done = run_demo(load_plan(plan), out, people)
@@ -65,7 +65,7 @@ def simulate(
     out: Out,
     plan: Annotated[Path | None, typer.Argument(help="Without one, the default EMAD plan.", metavar="[PLAN]")] = None,
     split: Annotated[int | None, typer.Option(help="Deal one site's people into N virtual sites.", metavar="N")] = None,
-    preset: Annotated[str | None, typer.Option(help="tiny (the default) or small.")] = None,
+    preset: Annotated[str | None, typer.Option(help="tiny (the default), small or paper.")] = None,
 ) -> None:
     """Train a plan over virtual sites on this machine."""
     from hippofed.display import show_results
@@ -103,12 +103,13 @@ def diagnose(
 @plan.command("init")
 def plan_init(
     path: Annotated[Path, typer.Argument(metavar="PLAN")],
-    preset: Annotated[str, typer.Option(help="tiny or small.")] = "tiny",
+    recipe: Annotated[str, typer.Option(help="emad, classifier or logic.")] = "emad",
+    preset: Annotated[str, typer.Option(help="tiny, small or paper.")] = "tiny",
 ) -> None:
     """Write a commented plan."""
-    from hippofed_model.plan import write_plan
+    from hippofed_model.plans import write_plan
 
-    write_plan(path, preset)
+    write_plan(path, recipe, preset)
     print(f"Wrote {path}. Run it with: hippofed simulate {shlex.quote(str(path))} --site SITE.yaml --out RUN")
 
 

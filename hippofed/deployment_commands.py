@@ -114,7 +114,7 @@ def run(
     detach: Detach = False,
 ) -> None:
     """Train a plan across the consortium. The run goes on if this command ends."""
-    from hippofed_model.plan import load_plan
+    from hippofed_model.plans import load_plan
 
     order = {"plan": load_plan(plan).model_dump(), "name": name, "sites": site or []}
     _await_enrolment(folder, site)

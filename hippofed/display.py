@@ -6,7 +6,7 @@ from rich.console import Console
 from rich.table import Table
 
 if TYPE_CHECKING:
-    from hippofed_model.recipes.emad.delivery import Case
+    from hippofed_model.case import Case
 
 
 def _figure(value: float | None) -> str:
@@ -30,7 +30,7 @@ def show_results(results: dict[str, Any]) -> None:
     for reason, tasks in unscored.items():
         console.print(f"No figure ({reason}): {', '.join(tasks[:10])}{', ...' * (len(tasks) > 10)}")
     for section in ("reports", "grounding"):
-        figures = ", ".join(f"{name} {_figure(value)}" for name, value in results[section].items())
+        figures = ", ".join(f"{name} {_figure(value)}" for name, value in results.get(section, {}).items())
         console.print(f"{section.capitalize()}: {figures}")
 
 
@@ -45,6 +45,8 @@ def show_case(case: "Case") -> None:
     console.print(f"\nDiagnosis: {case.diagnosis}\nConfidence: {case.confidence}", style="bold")
     if case.probabilities:
         console.print("Probabilities: " + ", ".join(f"{label} {p:.2f}" for label, p in case.probabilities.items()))
+    if case.appendix:
+        console.print(case.appendix)
     if any(sentence.repaired for sentence in case.sentences):
         console.print("* Written by rule, because the decoder left it out or got it wrong.")
     for note in case.notes:

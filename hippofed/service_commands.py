@@ -36,7 +36,7 @@ def bundle(
 ) -> None:
     """Gather a plan's wheels, models and atlas for a machine with no internet."""
     from hippofed_client.bundle import make_bundle
-    from hippofed_model.plan import load_plan
+    from hippofed_model.plans import load_plan
 
     make_bundle(load_plan(plan), out, wheels=wheels, source=source, atlas=atlas)
     print(f"Wrote {out}. Copy it to a machine of the same system and Python version, and in it run:")

@@ -17,7 +17,7 @@ from hippofed_client.model_slot import ModelSlot
 from hippofed_client.site_file import load_site_file
 from hippofed_model.deployment.base_models import model_digest
 from hippofed_model.deployment.enrolment import VERSION
-from hippofed_model.plan import load_plan
+from hippofed_model.plans import load_plan
 from hippofed_model.protocol import Offer, Parcel, Reply, Task, unpack
 
 PEERS = {"b": "b" * 64, "c": "c" * 64}

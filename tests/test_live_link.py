@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from flwr.app import Array, ArrayRecord, ConfigRecord, Message, RecordDict
 
-from hippofed_model.plan import load_plan
+from hippofed_model.plans import load_plan
 from hippofed_model.protocol import Parcel, Reply, Task
 from hippofed_server.deployment import live_link
 from hippofed_server.deployment.presence import Sighting

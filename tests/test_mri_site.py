@@ -15,7 +15,7 @@ from hippofed_client.records import Records
 from hippofed_client.snapshot import load_snapshot, save_snapshot, take_snapshot
 from hippofed_model.clinical.anatomy import REGIONS
 from hippofed_model.errors import HippofedError
-from hippofed_model.plan import load_plan
+from hippofed_model.plans import load_plan
 from hippofed_model.presets import PRESETS
 from hippofed_model.visit import Visit
 from tests.helpers import public

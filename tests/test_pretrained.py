@@ -7,7 +7,7 @@ import safetensors.numpy
 from huggingface_hub import hf_hub_download
 
 import hippofed
-from hippofed_model.plan import load_plan
+from hippofed_model.plans import load_plan
 from tests.helpers import brief_plan, invented_rows, write_site
 
 

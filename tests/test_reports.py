@@ -10,7 +10,7 @@ from hippofed_model.clinical.rehearsal import rehearsal
 from hippofed_model.clinical.rewards import reward
 from hippofed_model.clinical.verifier import verify
 from hippofed_model.clinical.writer import Assessment, lay_out, write_sentences
-from hippofed_model.plan import Rewards
+from hippofed_model.plans.emad import Rewards
 from hippofed_model.visit import Visit
 from tests.helpers import invented_visits, statistics_of
 

@@ -180,7 +180,7 @@ def test_a_missing_device_is_named(tmp_path):
 
 @pytest.mark.parametrize("preset", ["tiny", "small"])
 def test_plan_init_writes_the_default_plan(tmp_path, preset):
-    from hippofed_model.plan import load_plan
+    from hippofed_model.plans import load_plan
 
     command("plan", "init", tmp_path / "plan.yaml", "--preset", preset)
     assert yaml.safe_load((tmp_path / "plan.yaml").read_text())["preset"] == preset

@@ -10,12 +10,12 @@ from hippofed_client.mri.atlas import scan_volumes
 from hippofed_client.mri.prepare import prepare_aligned, prepare_raw
 from hippofed_client.mri.views import HeldScan, views_of
 from hippofed_client.site_file import FIELDS
+from hippofed_model.case import Case
 from hippofed_model.clinical.measures import MEASURES, as_name, measure, restates_label
 from hippofed_model.devices import resolve_device
 from hippofed_model.errors import HippofedError, suggest
 from hippofed_model.example import Example
-from hippofed_model.networks.emad import Emad
-from hippofed_model.recipes.emad.delivery import Case, deliver
+from hippofed_model.presets import PRESETS
 from hippofed_model.saved_model import load_model
 from hippofed_model.scales import scale_key
 from hippofed_model.settings import read_yaml
@@ -36,9 +36,8 @@ def diagnose(
 ) -> Case:
     written = read_yaml(clinical) if isinstance(clinical, Path) else clinical
     where = resolve_device(device)
-    model = load_model(run, where).model
-    assert isinstance(model, Emad)
-    statistics = model.statistics
+    recipe = load_model(run, where)
+    statistics = recipe.spec.statistics
     visit = _read_patient(written, statistics, clinical if isinstance(clinical, Path) else "The patient")
     if scan is None and visit.scan:
         scan = (clinical.parent if isinstance(clinical, Path) else Path()) / visit.scan
@@ -51,10 +50,10 @@ def diagnose(
         notes.append("The scan is not used: this model was trained without scans.")
     elif scan:
         prepared = prepare_aligned(scan) if aligned else prepare_raw(scan, where)
-        held = HeldScan(views_of(prepared.image, model.preset))
+        held = HeldScan(views_of(prepared.image, PRESETS[recipe.spec.plan.preset]))
         if atlas:
             visit = replace(visit, values={**scan_volumes(prepared, atlas, where), **visit.values})
-    case = deliver(model, Example(visit.subject, visit, held), notes)
+    case = recipe.deliver(Example(visit.subject, visit, held), notes)
     return replace(case, image=prepared.image.numpy()) if prepared else case
 
 

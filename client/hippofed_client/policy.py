@@ -1,10 +1,9 @@
 """What a site agrees to."""
 
-from typing import Literal
-
 from pydantic import Field, PositiveInt
 
-from hippofed_model.plan import Plan
+from hippofed_model.plan import Plan, StageName
+from hippofed_model.plans import PLANS
 from hippofed_model.protocol import Status
 from hippofed_model.settings import Settings
 
@@ -15,8 +14,8 @@ class Policy(Settings):
     min_contributors: PositiveInt = 3
     release_results: bool = True
     approve_plans: bool = True
-    recipes: list[str] = Field(default_factory=lambda: ["emad"])
-    stages: list[Literal["pt", "sft", "rft"]] = ["pt", "sft", "rft"]  # noqa: RUF012
+    recipes: list[str] = Field(default_factory=lambda: list(PLANS))
+    stages: list[StageName] | None = None
     models: list[str] = Field(
         default_factory=lambda: ["HuggingFaceTB/SmolLM2-135M-Instruct", "sentence-transformers/all-MiniLM-L6-v2"]
     )
@@ -25,7 +24,7 @@ class Policy(Settings):
         """Return why this policy refuses a plan over so many sites, if it does."""
         if plan.recipe not in self.recipes:
             return Status(state="recipe")
-        if not set(plan.rounds) <= set(self.stages):
+        if self.stages is not None and not set(plan.rounds) <= set(self.stages):
             return Status(state="stage")
         for position, model in enumerate(plan.pretrained_models):
             if model not in self.models:

@@ -19,8 +19,8 @@ from hippofed_client.site_file import SiteFile
 from hippofed_client.snapshot import People, Snapshot, load_snapshot, save_snapshot, take_snapshot
 from hippofed_client.splits import Split
 from hippofed_model.clinical.norms import site_effects
-from hippofed_model.deployment.stored import Stored
 from hippofed_model.files import write_atomically
+from hippofed_model.finding import MAIN
 from hippofed_model.metrics import diagnosis
 from hippofed_model.plan import Plan
 from hippofed_model.progress import log, track
@@ -30,7 +30,8 @@ from hippofed_model.saved_model import save_model
 from hippofed_model.scales import scale_key
 from hippofed_model.secure_sum.participant import Participant, Roster
 from hippofed_model.statistics import PASSES, Inventory, Statistics
-from hippofed_model.sums import Array, Sums, total
+from hippofed_model.stored import Stored
+from hippofed_model.sums import Array, Sums
 from hippofed_model.weights import assign_flat, flatten
 
 
@@ -126,7 +127,9 @@ class Site:
             raise Declined("not_loaded")
         if task.kind == "calibrate":
             with torch.no_grad():
-                sums = total(map(recipe.calibration_sums, training.batches(self._people["validation"])))
+                batches = training.in_batches([e for examples in self._people["validation"] for e in examples])
+                terms = (recipe.calibration_terms(batch).sum(0) for batch in batches)
+                sums = {"terms": sum(terms, np.zeros(recipe.calibration_size))}
         elif task.kind == "test":
             sums = self._test(recipe)
         else:
@@ -153,11 +156,12 @@ class Site:
 
     def _round(self, recipe: Recipe, task: Task, weights: Array) -> Sums:
         """Validate the weights that came in and, for a `train` task, train on from them."""
-        stage, people, seed = recipe.stages[task.stage], self._people["train"], self._plan.seed
+        stage, seed = recipe.stages[task.stage], self._plan.seed
+        people = training.taken(stage, self._people["train"])
         if not 1 <= task.round <= stage.schedule.rounds:
             raise Declined("refused", f"The plan has no round {task.round} of {task.stage}.")
         assign_flat(stage.parameters, weights)
-        validation = training.validate(stage, self._people["validation"], seed)
+        validation = training.validate(stage, training.taken(stage, self._people["validation"]), seed)
         sums = {f"validation.{name}": pair for name, pair in validation.items()}
         if task.kind == "train":
             if people:
@@ -171,12 +175,22 @@ class Site:
 
     @torch.no_grad()
     def _test(self, recipe: Recipe) -> Sums:
-        tested, results = [], {}
-        for batch in track(training.batches(self._people["test"]), f"{self.file.name}: test batches"):
+        examples = [example for examples in self._people["test"] for example in examples]
+        findings, results = [], {}
+        for batch in track(training.in_batches(examples), f"{self.file.name}: test batches"):
             training.require_time(self._deadline)
-            tested.append(recipe.test(batch))
+            findings += recipe.test(batch)
+        recipe.keep(examples, findings, self.folder(self._run))
         answers = recipe.spec.statistics.answers
-        sums = diagnosis.tally([outcome for outcomes, _ in tested for outcome in outcomes], answers)
+        outcomes = [
+            diagnosis.Outcome(example.person, example.visit.diagnosis, made.reported, made.probabilities)
+            for example, finding in zip(examples, findings, strict=True)
+            if (made := finding.predictions.get(MAIN))
+        ]
+        sums = diagnosis.tally(outcomes, answers)
+        for name in (name for name, shape in recipe.figure_shapes().items() if not shape):
+            values = [finding.figures[name] for finding in findings if name in finding.figures]
+            sums[name] = np.array([sum(values), len(values)], dtype=float)
         for name in diagnosis.TASKS:
             results[name] = self.gate.screen(diagnosis.score(sums, name, answers, min_people=1))
             # From this the server learns, as a sum, how many people the unreleased sites would expose by subtraction.
@@ -184,6 +198,5 @@ class Site:
         Tested(results=results).write(self.folder(self._run) / "tested.json")
         return {
             **sums,
-            **total(figures for _, figures in tested),
             "people": np.array([float(len(self._people["test"]))]),
         }

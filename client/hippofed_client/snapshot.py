@@ -14,6 +14,7 @@ from hippofed_model.errors import HippofedError
 from hippofed_model.example import Example
 from hippofed_model.files import FORMAT, require_format, write_atomically
 from hippofed_model.plan import Plan
+from hippofed_model.plans import as_plan
 from hippofed_model.presets import PRESETS, Preset
 from hippofed_model.statistics import SCAN, is_input
 from hippofed_model.visit import Visit
@@ -114,4 +115,4 @@ def load_snapshot(path: Path, cache: Path) -> Snapshot:
             raise HippofedError(f"{scan.path}, a prepared scan of this run, is gone. Restore it, or start a new run.")
         visit = Visit(**{**entry["visit"], "scan_files": tuple(entry["visit"]["scan_files"])})
         examples.append(Example(visit.subject, visit, scan))
-    return Snapshot(Plan.model_validate(stored["plan"]), examples, [LeftOut(**item) for item in stored["left_out"]])
+    return Snapshot(as_plan(stored["plan"]), examples, [LeftOut(**item) for item in stored["left_out"]])

@@ -4,7 +4,9 @@ import math
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import TypeVar
 
+import numpy as np
 import torch
 
 from hippofed_client.gate import Declined
@@ -12,7 +14,9 @@ from hippofed_client.snapshot import People
 from hippofed_model.example import Example
 from hippofed_model.recipes.base import Draw, Stage
 from hippofed_model.seeds import random_from
-from hippofed_model.sums import Sums, total
+from hippofed_model.sums import Sums
+
+T = TypeVar("T")
 
 WARM_UP_STEPS = 3
 EVALUATION_BATCH = 32
@@ -56,17 +60,17 @@ def require_time(deadline: float) -> None:
 def validate(stage: Stage, people: People, seed: int) -> Sums:
     """Score one visit per person. The draws are the same in every round, so that rounds can be compared."""
     draws = [_draw(examples, seed, "validation", 0, 0) for examples in people]
-    return total(stage.validate(draws[start : start + EVALUATION_BATCH]) for start in _starts(draws))
+    scored = [stage.validate(batch) for batch in in_batches(draws)]
+    return {name: np.array([sum(float(s[name].sum()) for s in scored), len(draws)], float) for name in stage.scores}
 
 
-def batches(people: People) -> list[list[Example]]:
-    """Return every visit, in batches. With no visits there is one empty batch, so that sums keep their shape."""
-    examples = [example for examples in people for example in examples]
-    return [examples[start : start + EVALUATION_BATCH] for start in _starts(examples)]
+def in_batches(items: Sequence[T]) -> list[Sequence[T]]:
+    return [items[start : start + EVALUATION_BATCH] for start in range(0, len(items), EVALUATION_BATCH)]
 
 
-def _starts(items: Sequence[object]) -> range:
-    return range(0, max(1, len(items)), EVALUATION_BATCH)
+def taken(stage: Stage, people: People) -> People:
+    """Keep the examples that a stage takes, and the people who have any."""
+    return [kept for examples in people if (kept := [example for example in examples if stage.takes(example)])]
 
 
 def _draw(examples: Sequence[Example], seed: int, purpose: str, round_number: int, step: int) -> Draw:

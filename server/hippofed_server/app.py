@@ -47,8 +47,9 @@ def conduct(federation: Federation, store: RunStore) -> None:
             stages[stage.name] = {"best_round": state.best_round, "validation": state.curve}
 
     log.info("Calibrating on validation people, then testing")
-    calibration = hand_out(federation, store.id, recipe, "calibration").model_copy(update={"kind": "calibrate"})
-    recipe.calibrate(federation.sum(calibration))
+    if recipe.calibration_size:
+        calibration = hand_out(federation, store.id, recipe, "calibration").model_copy(update={"kind": "calibrate"})
+        recipe.calibrate(federation.sum(calibration)["terms"])
     save_model(recipe, store.folder / "model")
     loaded = hand_out(federation, store.id, recipe, "test")
     results = evaluate(federation, loaded, spec.statistics.answers, agreed["min_people"])

@@ -15,7 +15,8 @@ from safetensors import SafetensorError, safe_open
 
 from hippofed_model.errors import HippofedError
 from hippofed_model.files import FORMAT, replacing, require_format, write_atomically
-from hippofed_model.plan import Plan, differences
+from hippofed_model.plan import Plan
+from hippofed_model.plans import as_plan, differences
 from hippofed_model.progress import log
 from hippofed_model.sums import Array, Sums
 
@@ -55,7 +56,7 @@ class RunStore:
                 shutil.rmtree(folder / "sums", ignore_errors=True)
             stored = {"id": run_id or secrets.token_hex(8), "sites": sorted(sites), "plan": plan.model_dump()}
             self.write("run.json", stored)
-        changes = differences(Plan.model_validate(stored["plan"]).model_dump(), plan.model_dump())
+        changes = differences(as_plan(stored["plan"]).model_dump(), plan.model_dump())
         if stored["sites"] != sorted(sites):
             changes.append(f"the sites were {', '.join(stored['sites'])} and are now {', '.join(sorted(sites))}")
         if changes:

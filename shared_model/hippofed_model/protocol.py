@@ -10,6 +10,7 @@ from pydantic import Field
 from hippofed_model.deployment.enrolment import VERSION, Identity, SiteName
 from hippofed_model.metrics.diagnosis import TaskResult
 from hippofed_model.plan import Plan
+from hippofed_model.plans import AnyPlan
 from hippofed_model.scales import Scale
 from hippofed_model.secure_sum.messages import Masking, MaskingReply
 from hippofed_model.settings import Settings
@@ -115,7 +116,7 @@ class Status(Settings):
 class ModelSpec(Settings):
     """All that is needed, beside the weights, to rebuild a model."""
 
-    plan: Plan
+    plan: AnyPlan
     statistics: Statistics
     vocabulary: list[str]
 

@@ -71,6 +71,7 @@ class Statistics(Settings):
         volume_norms: Regressions, for the volumes that enough controls have.
         answers: The diagnoses that the model can tell apart; empty if the labels allow none.
         priors: The share of each answer.
+        private: Whether any site trains with differential privacy, so that no loss may compare people.
     """
 
     measures: list[str]
@@ -83,6 +84,7 @@ class Statistics(Settings):
     scans: bool
     regions: list[str]
     synthetic: bool
+    private: bool = False
 
     def norm(self, name: str, visit: Visit) -> Scale | None:
         """Return what to expect of a control; for a volume, one of this age, sex and head size at this site."""

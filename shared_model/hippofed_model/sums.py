@@ -12,10 +12,6 @@ Array = NDArray[Any]
 Sums = dict[str, Array]
 
 
-def as_sums(**values: float | Iterable[float]) -> Sums:
-    return {name: np.array(value, dtype=np.float64, ndmin=1) for name, value in values.items()}
-
-
 def total(parts: Iterable[Mapping[str, Array]]) -> Sums:
     """Add parts name by name, holding one at a time. Masked words wrap around, as they must."""
     result: Sums | None = None

@@ -6,9 +6,9 @@ from typing import Any
 
 from hippofed_client.diagnosis import diagnose
 from hippofed_client.site_file import load_site_file
+from hippofed_model.case import Case
 from hippofed_model.plan import Plan
 from hippofed_model.progress import log
-from hippofed_model.recipes.emad.delivery import Case
 from hippofed_server.store import exclusive
 from hippofed_sim.simulation import simulate
 from hippofed_sim.synthetic.cohorts import write_patient, write_sites

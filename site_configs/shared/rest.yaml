@@ -32,8 +32,8 @@ policy:
   min_contributors: 3       # and only into sums over at least this many sites
   release_results: true     # this site's own test results; false keeps them inside the overall figures
   approve_plans: true       # each plan waits for `hippofed site approve`; false accepts any that these settings allow
-  recipes: [emad]           # the recipes that this site will train
-  stages: [pt, sft, rft]    # and their stages
+  recipes: [emad, classifier, logic]  # the recipes that this site will train
+  stages:                   # and their stages, such as [pt, sft]; blank allows all
   models:                   # the pretrained models that this site will load
     - HuggingFaceTB/SmolLM2-135M-Instruct
     - sentence-transformers/all-MiniLM-L6-v2

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 from scipy import ndimage
 
-from hippofed_model.recipes.emad.delivery import Case
+from hippofed_model.case import Case
 from hippofed_model.sums import Array
 
 OUTLINE_RGB = (255, 170, 0)

@@ -4,9 +4,9 @@ import hashlib
 
 from hippofed_client.deployment.connection import service_folder
 from hippofed_client.site_file import SiteFile
-from hippofed_model.deployment.stored import Stored
-from hippofed_model.plan import Plan
+from hippofed_model.plans import AnyPlan
 from hippofed_model.secure_sum.participant import fingerprint
+from hippofed_model.stored import Stored
 
 
 class Pinned(Stored):
@@ -16,7 +16,7 @@ class Pinned(Stored):
 class Request(Stored):
     """A run that the site was asked to join. `sites` are those of the consortium's `roster` that take part."""
 
-    plan: Plan
+    plan: AnyPlan
     roster: dict[str, str]
     sites: list[str]
 
@@ -67,7 +67,7 @@ class Approvals:
             "Models": ", ".join(plan.pretrained_models) or "none downloaded",
             **{
                 name.upper(): f"{stage.rounds} rounds of {stage.local_steps} steps on {stage.batch_size} people"
-                for name, stage in plan.stages
+                for name, stage in plan.schedules.items()
                 if stage.rounds
             },
             "Shared": "the names of this site's measures; statistics, model updates and scores, "

@@ -14,10 +14,10 @@ from pydantic import ValidationError
 from hippofed_client.identity import load_identity, public_identity
 from hippofed_client.site_file import SiteFile
 from hippofed_model.deployment import enrolment
-from hippofed_model.deployment.stored import Stored
 from hippofed_model.errors import HippofedError
 from hippofed_model.files import read_text, write_atomically
 from hippofed_model.settings import MAX_BYTES
+from hippofed_model.stored import Stored
 
 CLOCK_SECONDS = (-280, 4)
 """How far behind and ahead of the server a site's clock may be, a little inside Flower's limits."""

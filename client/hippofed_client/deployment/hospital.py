@@ -1,5 +1,6 @@
 """A site that decides for itself which runs to join, and rejoins them after a restart."""
 
+import json
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
 
@@ -14,7 +15,6 @@ from hippofed_client.site_file import SiteFile
 from hippofed_model.deployment.base_models import model_digest
 from hippofed_model.deployment.enrolment import compatible
 from hippofed_model.errors import HippofedError
-from hippofed_model.plan import Plan
 from hippofed_model.progress import log
 from hippofed_model.protocol import Offer, Parcel, Reply, Status, Task
 from hippofed_model.sums import Array, Sums
@@ -63,7 +63,7 @@ class Hospital(Site):
             return Status(state="version")
         # Once a run is joined, nothing that the server says can change its plan or its sites.
         joined = Request.find(self.folder(run) / "joined.json")
-        request = joined or Request(plan=Plan.model_validate_json(offer.plan), roster=offer.roster, sites=offer.sites)
+        request = joined or Request(plan=json.loads(offer.plan), roster=offer.roster, sites=offer.sites)
         own = public_identity(self.identity)
         if request.roster.get(self.file.name) != own or not {self.file.name} <= {*request.sites} <= {*request.roster}:
             raise Declined("refused", "The run's roster does not hold this site's key.")

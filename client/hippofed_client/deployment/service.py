@@ -25,11 +25,11 @@ from hippofed_model.deployment.processes import (
     stop_signal,
     without_proxy_for_loopback,
 )
-from hippofed_model.deployment.stored import claim
 from hippofed_model.errors import HippofedError
 from hippofed_model.files import write_atomically
 from hippofed_model.progress import log
 from hippofed_model.secure_sum.participant import fingerprint
+from hippofed_model.stored import claim
 
 SUPERNODE = "flwr.supernode.cli:flower_supernode"
 EXECUTOR = "hippofed_client.deployment.executor:main"

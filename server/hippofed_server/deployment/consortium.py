@@ -14,9 +14,9 @@ from filelock import FileLock
 from pydantic import AwareDatetime, TypeAdapter, ValidationError
 
 from hippofed_model.deployment.enrolment import Application, Invitation, SiteName
-from hippofed_model.deployment.stored import Stored
 from hippofed_model.errors import HippofedError, suggest
 from hippofed_model.settings import Settings
+from hippofed_model.stored import Stored
 from hippofed_server.deployment.certificates import Certificates
 
 DEFAULT_PORT = 8443

@@ -5,8 +5,8 @@ from typing import Any
 
 import httpx
 
-from hippofed_model.deployment.stored import Stored
 from hippofed_model.errors import HippofedError
+from hippofed_model.stored import Stored
 from hippofed_server.deployment.consortium import Consortium
 
 

@@ -5,8 +5,8 @@ from typing import Annotated, Literal
 
 from pydantic import PositiveFloat, PositiveInt, StringConstraints
 
-from hippofed_model.deployment.stored import Stored
-from hippofed_model.plan import Plan
+from hippofed_model.plans import AnyPlan
+from hippofed_model.stored import Stored
 
 DEADLINE_SECONDS = 3600.0
 FAILED = 3
@@ -21,7 +21,7 @@ class Order(Stored):
     name: RunName
     id: str
     ordered_at: float
-    plan: Plan
+    plan: AnyPlan
     roster: dict[str, str]
     sites: list[str]
     quorum: PositiveInt | None

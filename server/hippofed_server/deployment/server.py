@@ -20,10 +20,10 @@ from starlette.routing import Route
 
 from hippofed_model.deployment.observing import log_to, serve_metrics
 from hippofed_model.deployment.processes import LOOPBACK, free_port, stop_signal
-from hippofed_model.deployment.stored import claim
 from hippofed_model.errors import HippofedError
 from hippofed_model.files import write_atomically
 from hippofed_model.progress import log
+from hippofed_model.stored import claim
 from hippofed_server.deployment.consortium import DEFAULT_PORT, Consortium
 from hippofed_server.deployment.control import Running
 from hippofed_server.deployment.presence import Activity

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from hippofed_model.clinical.criteria import CONTRADICTED
 from hippofed_model.clinical.evidence import Evidence
 from hippofed_model.clinical.verifier import Verdict
-from hippofed_model.plan import Rewards
+from hippofed_model.plans.emad import Rewards
 from hippofed_model.visit import CLASSES, compatible
 
 

@@ -5,8 +5,8 @@ from typing import Annotated
 
 from pydantic import AwareDatetime, StringConstraints
 
-from hippofed_model.deployment.stored import Stored
 from hippofed_model.settings import Settings
+from hippofed_model.stored import Stored
 
 PATH = "/v1/enrolment"
 KEY_HEADER = "flwr-public-key"

@@ -1,4 +1,4 @@
-"""A causal decoder with LoRA adapters, prompted with embeddings. It cannot write a digit."""
+"""A causal decoder with LoRA adapters, prompted with embeddings. Unless allowed, it cannot write a digit."""
 
 import inspect
 from collections.abc import Sequence
@@ -35,7 +35,7 @@ class Prompts(NamedTuple):
 class Decoder(nn.Module):
     forbidden_V: Tensor
 
-    def __init__(self, name: str | None, vocabulary: Sequence[str], lora_rank: int) -> None:
+    def __init__(self, name: str | None, vocabulary: Sequence[str], lora_rank: int, *, digits: bool = False) -> None:
         super().__init__()
         self.tokeniser: Tokeniser
         if name:
@@ -67,7 +67,7 @@ class Decoder(nn.Module):
         self._cache_name = "cache" if "cache" in inspect.signature(base.forward).parameters else "past_key_values"
         self.network = get_peft_model(base, adapters)
         forbidden_V = torch.zeros(base.get_output_embeddings().weight.shape[0])
-        forbidden_V[self.tokeniser.with_digits()] = -1e9
+        forbidden_V[[] if digits else self.tokeniser.with_digits()] = -1e9
         self.register_buffer("forbidden_V", forbidden_V, persistent=False)
 
     def embed(self, tokens: Tensor) -> Tensor:
@@ -75,7 +75,11 @@ class Decoder(nn.Module):
         return embedded
 
     def log_probabilities(self, prompts: Prompts, completions: Sequence[Sequence[int]]) -> tuple[Tensor, Tensor]:
-        """Return the log-probability of each completion token, 0 at padding, and which tokens are real."""
+        """Return the log-probability of each completion token, 0 at padding, and which tokens are real.
+
+        Each prompt may have several completions in a row, as `generate` gives them.
+        """
+        prompts = prompts.repeated(len(completions) // len(prompts.real))
         tokens_BT, real_BT = pad(completions, prompts.real.device)
         length = tokens_BT.shape[1]
         visible_BT = torch.cat([prompts.real, real_BT[:, :-1]], dim=1).long()
@@ -93,13 +97,17 @@ class Decoder(nn.Module):
 
     @torch.no_grad()
     def generate(
-        self, prompts: Prompts, randoms: Sequence[np.random.Generator] | None = None, copies: int = 1
+        self,
+        prompts: Prompts,
+        randoms: Sequence[np.random.Generator] | None = None,
+        copies: int = 1,
+        limit: int | None = None,
     ) -> list[list[int]]:
         """Write `copies` completions of each prompt: sampled with that prompt's generator, or greedy without one.
 
         Each prompt is read once for all its copies, and finished sequences leave the batch.
         """
-        device = prompts.real.device
+        device, limit = prompts.real.device, limit or MAX_TOKENS
         visible_BT = prompts.real.long()
         output = self.network(
             inputs_embeds=prompts.embeddings,
@@ -115,10 +123,10 @@ class Decoder(nn.Module):
         completions: list[list[int]] = [[] for _ in visible_BT]
         active_B = torch.arange(len(completions), device=device)
         if randoms:
-            draws = np.concatenate([random.random((copies, MAX_TOKENS), dtype=np.float32) for random in randoms])
+            draws = np.concatenate([random.random((copies, limit), dtype=np.float32) for random in randoms])
             draws_BT = torch.from_numpy(draws).to(device)
 
-        for step in range(MAX_TOKENS):
+        for step in range(limit):
             logits_BV = logits_BV + self.forbidden_V
             tokens_B = _sample(logits_BV, draws_BT[active_B, step]) if randoms else logits_BV.argmax(-1)
             for row, token in zip(active_B.tolist(), tokens_B.tolist(), strict=True):

@@ -19,6 +19,7 @@ from hippofed_model.networks.fusion import Fusion
 from hippofed_model.networks.grounding import MaskDecoder, SentenceHead
 from hippofed_model.networks.pretraining import PretrainingHeads
 from hippofed_model.networks.tokens import pad
+from hippofed_model.plans.emad import EmadPlan
 from hippofed_model.presets import PRESETS
 from hippofed_model.protocol import ModelSpec
 
@@ -49,11 +50,11 @@ class Encoded:
 
 
 class Emad(nn.Module):
-    def __init__(self, spec: ModelSpec) -> None:
+    def __init__(self, spec: ModelSpec, plan: EmadPlan) -> None:
         super().__init__()
-        self.preset = preset = PRESETS[spec.plan.preset]
+        self.preset = preset = PRESETS[plan.preset]
         self.statistics = spec.statistics
-        networks = spec.plan.networks
+        self.networks = networks = plan.networks
         self.scan_encoder = ScanEncoder(preset)
         self.text_encoder = TextEncoder(networks.text_encoder, spec.vocabulary)
         self.decoder = Decoder(networks.decoder, spec.vocabulary, networks.lora_rank)

@@ -1,67 +1,18 @@
 """The report that a reader gets: verified sentence by sentence, and linked to evidence and anatomy."""
 
-from dataclasses import asdict, dataclass, field
-from functools import cached_property
-from typing import Any
-
 import numpy as np
 import torch
 
 from hippofed_model import space
+from hippofed_model.case import Case, GroundedSentence
 from hippofed_model.clinical.evidence import Evidence, fill
 from hippofed_model.clinical.verifier import Verdict
-from hippofed_model.clinical.writer import Assessment, conclude, lay_out, write_sentences
+from hippofed_model.clinical.writer import Assessment, conclude, write_sentences
 from hippofed_model.example import Example
 from hippofed_model.networks.emad import Emad, Reading
 from hippofed_model.recipes.emad.reporting import assess, write_reports
 from hippofed_model.sums import Array
 from hippofed_model.visit import UNDETERMINED
-
-
-@dataclass(frozen=True)
-class GroundedSentence:
-    """`repaired` marks a sentence written by rule, because the decoder left it out or got it wrong."""
-
-    text: str
-    evidence: list[str]
-    regions: list[str]
-    repaired: bool
-
-
-@dataclass(frozen=True)
-class Case:
-    """A delivered report.
-
-    Attributes:
-        probabilities: Empty when the diagnosis is Undetermined.
-        measurements: The descriptor of each field that a sentence points to.
-        masks: The outline of each region that a sentence points to, on the 128-voxel template grid.
-        image: The prepared scan, on that grid.
-    """
-
-    diagnosis: str
-    confidence: str
-    probabilities: dict[str, float]
-    sentences: list[GroundedSentence]
-    measurements: dict[str, str]
-    notes: list[str]
-    synthetic: bool
-    masks: dict[str, Array] = field(repr=False)
-    image: Array | None = field(default=None, repr=False)
-
-    @property
-    def report(self) -> str:
-        return lay_out([sentence.text for sentence in self.sentences], Assessment(self.diagnosis, self.confidence))
-
-    @cached_property
-    def centres(self) -> dict[str, list[int]]:
-        """The MNI coordinates, in mm, of each outline that is not empty."""
-        voxels = {region: np.argwhere(mask).mean(0) for region, mask in self.masks.items() if mask.any()}
-        return {region: [round(mm) for mm in (space.AFFINE @ [*voxel, 1])[:3]] for region, voxel in voxels.items()}
-
-    def as_json(self) -> dict[str, Any]:
-        fields = {name: value for name, value in asdict(self).items() if name not in ("masks", "image")}
-        return {**fields, "report": self.report, "centres": self.centres}
 
 
 @torch.no_grad()
@@ -85,6 +36,7 @@ def deliver(model: Emad, example: Example, notes: list[str]) -> Case:
             else "No diagnosis: the model's training people had fewer than two diagnoses among them.",
         ]
     return Case(
+        recipe="emad",
         diagnosis=assessment.diagnosis,
         confidence=assessment.confidence,
         probabilities=probabilities,

@@ -1,7 +1,8 @@
 """Stage 1: align the encoders, and have each reconstruct its input (EMAD section 3.5).
 
 Departures: text is reconstructed where it was masked, since copying it would teach nothing. The momentum encoders and
-their queue restart each round, so that a round depends on its checkpoint alone.
+their queue restart each round, so that a round depends on its checkpoint alone. The contrastive loss compares people,
+so under differential privacy the encoders only reconstruct.
 """
 
 from collections.abc import Iterator, Sequence
@@ -15,9 +16,8 @@ from torch.nn import functional
 from hippofed_model.clinical.evidence import describe
 from hippofed_model.networks.emad import NO_EVIDENCE, Emad
 from hippofed_model.networks.grounding import TEMPERATURE
-from hippofed_model.plan import Pretraining
+from hippofed_model.plans.emad import Pretraining
 from hippofed_model.recipes.base import Draw, Stage, parameters_of
-from hippofed_model.sums import Sums, as_sums
 
 MASKED_SHARE = 0.15
 SOFT_TARGET_SHARE = 0.4
@@ -34,37 +34,41 @@ def contrastive_loss(live_BD: Tensor, momentum_BD: Tensor, others_QD: Tensor) ->
 
 class PretrainingStage(Stage):
     name = "pt"
-    couples_people = True
 
     def __init__(self, model: Emad, settings: Pretraining) -> None:
         parts = (model.scan_encoder, model.text_encoder, model.pretraining)
         super().__init__(settings, parameters_of(model, (p for part in parts for p in part.parameters())))
         self.model = model
         self.settings = settings
+        self.couples_people = not model.statistics.private
 
     def begin_round(self) -> None:
         self.momentum = self.companion()
         self.queue_2QD = torch.zeros(2, 0, self.model.preset.width, device=self.model.device)
 
     def losses(self, batch: Sequence[Draw]) -> Iterator[Tensor]:
+        yield self._losses(batch, training=True)
+        if self.couples_people:
+            self.momentum.follow(self.settings.momentum)
+
+    def validate(self, batch: Sequence[Draw]) -> dict[str, Tensor]:
+        return {"loss": self._losses(batch, training=False)}
+
+    def _losses(self, batch: Sequence[Draw], *, training: bool) -> Tensor:
         losses_B = self._text_reconstruction(batch)
-        if scanned := [draw for draw in batch if draw.example.scan]:
+        scanned = [draw for draw in batch if draw.example.scan]
+        if not scanned:
+            return losses_B
+        if training and self.couples_people:
             with self.momentum.worn():
                 momentum_2BD, _ = self._embed(scanned)
             self.queue_2QD = torch.cat([momentum_2BD, self.queue_2QD[:, :QUEUE]], dim=1)
-            live_2BD, image_error_B = self._embed(scanned)
-            alignment_B = self._alignment(live_2BD, momentum_2BD, self.queue_2QD)
-            rows = torch.tensor([row for row, draw in enumerate(batch) if draw.example.scan], device=losses_B.device)
-            losses_B = losses_B.index_add(0, rows, alignment_B + image_error_B)
-        yield losses_B
-        self.momentum.follow(self.settings.momentum)
-
-    def validate(self, batch: Sequence[Draw]) -> Sums:
-        loss = float(self._text_reconstruction(batch).sum()) if batch else 0.0
-        if scanned := [draw for draw in batch if draw.example.scan]:
-            embedded_2BD, image_error_B = self._embed(scanned)
-            loss += float((self._alignment(embedded_2BD, embedded_2BD, embedded_2BD) + image_error_B).sum())
-        return as_sums(loss=(loss, len(batch)))
+        live_2BD, of_scans_B = self._embed(scanned)
+        if self.couples_people:
+            targets = (momentum_2BD, self.queue_2QD) if training else (live_2BD, live_2BD)
+            of_scans_B = of_scans_B + self._alignment(live_2BD, *targets)
+        rows = torch.tensor([row for row, draw in enumerate(batch) if draw.example.scan], device=losses_B.device)
+        return losses_B.index_add(0, rows, of_scans_B)
 
     def _alignment(self, live_2BD: Tensor, momentum_2BD: Tensor, queue_2QD: Tensor) -> Tensor:
         scan_to_text = contrastive_loss(live_2BD[0], momentum_2BD[0], queue_2QD[1])

@@ -3,26 +3,29 @@
 from collections.abc import Iterator, Sequence
 from itertools import product
 
-import numpy as np
 import torch
 from torch import nn
 
+from hippofed_model.case import Case
 from hippofed_model.clinical import writer
 from hippofed_model.clinical.evidence import SPARE_SLOTS
 from hippofed_model.clinical.measures import MEASURES
 from hippofed_model.example import Example
-from hippofed_model.metrics.diagnosis import Outcome
-from hippofed_model.metrics.reports import tally_reports
+from hippofed_model.finding import MAIN, Finding, Prediction
+from hippofed_model.metrics.reports import FIGURES as REPORT_FIGURES
+from hippofed_model.metrics.reports import report_figures
 from hippofed_model.networks.emad import NO_EVIDENCE, QUESTION, Emad
 from hippofed_model.networks.tokens import vocabulary_of
+from hippofed_model.plans.emad import EmadPlan
 from hippofed_model.protocol import ModelSpec
 from hippofed_model.recipes.base import Recipe, Stage, parameters_of
+from hippofed_model.recipes.emad.delivery import deliver
 from hippofed_model.recipes.emad.pt import PretrainingStage
-from hippofed_model.recipes.emad.reporting import allowed_answers, label_loss, write_reports
+from hippofed_model.recipes.emad.reporting import allowed_answers, assess, label_loss, write_reports
 from hippofed_model.recipes.emad.rft import ReinforcementStage
-from hippofed_model.recipes.emad.scoring import tally_links, tally_masks
+from hippofed_model.recipes.emad.scoring import dice_name, link_figures, mask_figures
 from hippofed_model.recipes.emad.sft import SupervisedStage
-from hippofed_model.sums import Sums
+from hippofed_model.sums import Array
 from hippofed_model.visit import CLASSES, UNDETERMINED
 from hippofed_model.weights import Parameters
 
@@ -32,10 +35,13 @@ MIXES = list(product((1.0, 0.85, 0.7, 0.55, 1.2), (0.0, 0.2, 0.4, 0.6, 0.8, 1.0)
 
 class EmadRecipe(Recipe):
     model: Emad
+    calibration_size = len(MIXES)
 
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__(spec)
-        self.model = model = Emad(spec)
+        assert isinstance(spec.plan, EmadPlan)
+        self.plan = spec.plan
+        self.model = model = Emad(spec, self.plan)
         settings = spec.plan.stages
         stages: list[Stage] = [
             PretrainingStage(model, settings.pt),
@@ -53,7 +59,7 @@ class EmadRecipe(Recipe):
         return (parameter for name, parameter in self.model.decoder.named_parameters() if "lora_" in name)
 
     def _supervised(self) -> Iterator[nn.Parameter]:
-        model, networks = self.model, self.spec.plan.networks
+        model, networks = self.model, self.plan.networks
         yield from self._upper_parts()
         yield from (parameter for parameter in model.diagnosis.parameters() if parameter is not model.diagnosis.mix)
         yield from model.sentence_head.parameters()
@@ -84,40 +90,49 @@ class EmadRecipe(Recipe):
         )
 
     def carried(self) -> Parameters:
-        downloaded = self.spec.plan.networks.decoder
+        downloaded = self.plan.networks.decoder
         return {
             name: parameter
             for name, parameter in self.model.named_parameters()
             if not (downloaded and name.startswith("decoder.") and "lora_" not in name)
         }
 
-    def calibration_sums(self, examples: Sequence[Example]) -> Sums:
-        losses = np.zeros(len(MIXES))
-        if examples:
-            reading = self.model.read(examples)
-            allowed_BA = allowed_answers(self.model, reading)
-            for index, mix in enumerate(MIXES):
-                log_BA = self.model.diagnosis.log_probabilities(
-                    reading.table_logits_BA, reading.scan_logits_BA, torch.tensor(mix)
-                )
-                losses[index] = float(label_loss(log_BA, allowed_BA).sum())
-        return {"losses": losses}
+    def calibration_terms(self, examples: Sequence[Example]) -> Array:
+        """Return each candidate's loss, less the candidates' mean, which is the same for all and would be clipped."""
+        reading = self.model.read(examples)
+        allowed_BA, logits = allowed_answers(self.model, reading), (reading.table_logits_BA, reading.scan_logits_BA)
+        losses_BM = torch.stack(
+            [label_loss(self.model.diagnosis.log_probabilities(*logits, torch.tensor(m)), allowed_BA) for m in MIXES], 1
+        )
+        return (losses_BM - losses_BM.mean(1, keepdim=True)).cpu().double().numpy()
 
-    def calibrate(self, totals: Sums) -> None:
-        self.model.diagnosis.mix.data.copy_(torch.tensor(MIXES[int(totals["losses"].round(4).argmin())]))
+    def calibrate(self, totals: Array) -> None:
+        self.model.diagnosis.mix.data.copy_(torch.tensor(MIXES[int(totals.round(4).argmin())]))
 
-    def test(self, examples: Sequence[Example]) -> tuple[list[Outcome], Sums]:
-        model = self.model
-        reading = model.read(examples) if examples else None
-        verdicts = write_reports(model, reading) if reading else []
-        probabilities = model.log_probabilities(reading).cpu().double().exp().tolist() if reading else []
-        outcomes = [
-            Outcome(
-                example.person,
-                example.visit.diagnosis,
-                verdict.report.diagnosis,
-                dict(zip(model.statistics.answers, row, strict=False)),
-            )
-            for example, verdict, row in zip(examples, verdicts, probabilities, strict=True)
-        ]
-        return outcomes, {**tally_reports(verdicts), **tally_links(model, verdicts), **tally_masks(model, reading)}
+    def figure_shapes(self) -> dict[str, tuple[int, ...]]:
+        weights = self.plan.stages.sft.weights
+        of_reports = [*REPORT_FIGURES, "grounding.recall_at_1"] if weights.report else []
+        return dict.fromkeys([*of_reports, *map(dice_name, self.spec.statistics.regions if weights.masks else ())], ())
+
+    def test(self, examples: Sequence[Example]) -> list[Finding]:
+        """A model that has learnt to report is scored on what its reports say."""
+        model, weights = self.model, self.plan.stages.sft.weights
+        reading = model.read(examples)
+        rows = model.log_probabilities(reading).cpu().double().exp().tolist()
+        verdicts = write_reports(model, reading) if weights.report else []
+        links = link_figures(model, verdicts) if verdicts else []
+        findings = []
+        for row, assessment in enumerate(assess(model, reading)):
+            figures = mask_figures(model, reading, row) if weights.masks else {}
+            reported: str | None = assessment.diagnosis
+            text = ""
+            if verdicts:
+                report = verdicts[row].report
+                reported, text = report.diagnosis, " ".join(statement.text for statement in report.statements)
+                figures |= report_figures(verdicts[row]) | links[row]
+            probabilities = dict(zip(model.statistics.answers, rows[row], strict=False))
+            findings.append(Finding({MAIN: Prediction(reported, probabilities)}, {**figures}, text))
+        return findings
+
+    def deliver(self, example: Example, notes: list[str]) -> Case:
+        return deliver(self.model, example, notes)

@@ -9,21 +9,32 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from hippofed_model.clinical.evidence import Evidence, describe, fill, scan_evidence
 from hippofed_model.clinical.rehearsal import rehearsal
 from hippofed_model.clinical.writer import Sentence, lay_out, write_sentences
+from hippofed_model.example import Example, View
 from hippofed_model.networks.emad import Emad, Encoded, Reading
 from hippofed_model.networks.grounding import link_loss, mask_loss
-from hippofed_model.plan import Supervised
+from hippofed_model.plans.emad import Supervised
+from hippofed_model.presets import Preset
 from hippofed_model.recipes.base import Draw, Stage
 from hippofed_model.recipes.emad.reporting import allowed_answers, assess, label_loss, true_masks
-from hippofed_model.sums import Sums, as_sums
 from hippofed_model.weights import Parameters
 
-REPORT_WEIGHT = 0.1
-"""Brings a whole report's log-likelihood to the scale of the other terms."""
+
+class InventedScan:
+    """Noise of a random strength, from which the decoder learns that a report rests on the evidence's words."""
+
+    annotated = ()
+
+    def __init__(self, preset: Preset, random: np.random.Generator) -> None:
+        side = preset.overview
+        self._overview = torch.from_numpy(random.normal(0, random.uniform(0, 0.5), (side,) * 3)).float()
+
+    def view(self, name: View) -> Tensor:
+        return self._overview
 
 
 class SupervisedStage(Stage):
@@ -33,6 +44,7 @@ class SupervisedStage(Stage):
         super().__init__(settings, parameters)
         self.model = model
         self.settings = settings
+        self.scores = ("loss", *(name for name, weight in settings.weights if weight))
 
     def learning_rate(self, parameter: str) -> float:
         if parameter.startswith("diagnosis."):
@@ -42,19 +54,53 @@ class SupervisedStage(Stage):
         return self.settings.learning_rate
 
     def losses(self, batch: Sequence[Draw]) -> Iterator[Tensor]:
-        yield torch.stack(list(self._terms(batch, training=True).values())).sum(0)
+        # Noise would drown a decoder that starts from nothing, so it then learns from `public_loss` alone.
+        prose = not self.model.statistics.private or bool(self.model.networks.decoder)
+        yield torch.stack(list(self._terms(batch, training=True, prose=prose).values())).sum(0)
 
-    def validate(self, batch: Sequence[Draw]) -> Sums:
-        terms = self._terms(batch, training=False) if batch else {}
-        totals = {
-            name: float(terms[name].sum()) if batch else 0.0 for name in ("report", "diagnosis", "links", "masks")
-        }
-        return as_sums(loss=(sum(totals.values()), len(batch)), **{n: (t, len(batch)) for n, t in totals.items()})
+    def validate(self, batch: Sequence[Draw]) -> dict[str, Tensor]:
+        terms = self._terms(batch, training=False, prose=True)
+        return {"loss": torch.stack(list(terms.values())).sum(0), **terms}
 
-    def _terms(self, batch: Sequence[Draw], *, training: bool) -> dict[str, Tensor]:
-        model = self.model
-        reading = model.read([draw.example for draw in batch])
-        allowed_BA = allowed_answers(model, reading)
+    def clipping_groups(self) -> list[Parameters]:
+        """The table's few weights decide most, so the larger networks' gradients must not crowd them out."""
+        groups: dict[str, dict[str, nn.Parameter]] = {}
+        for name, parameter in self.parameters.items():
+            if name.startswith("diagnosis.table"):
+                groups.setdefault("table", {})[name] = parameter
+            elif self.model.networks.decoder or name.startswith(("diagnosis.", "mask_decoder.")):
+                groups.setdefault("rest", {})[name] = parameter
+        return list(groups.values())
+
+    def public_loss(self, random: np.random.Generator) -> Tensor | None:
+        """Report on invented records."""
+        statistics = self.model.statistics
+        examples = [
+            Example("", rehearsal(statistics, random), InventedScan(self.model.preset, random) if scanned else None)
+            for scanned in (random.random(self.schedule.batch_size) < 0.7 * statistics.scans)
+        ]
+        reading = self.model.read(examples)
+        answers = random.integers(max(1, len(statistics.answers)), size=len(examples)).tolist()
+        allowed_BA = torch.eye(max(1, len(statistics.answers)), dtype=torch.bool, device=self.model.device)[answers]
+        allowed_BA[: len(examples) // 2] = True  # the others explain an answer that the findings may not favour
+        terms = self._prose_terms(reading, allowed_BA, [Draw(example, random) for example in examples], training=True)
+        return torch.stack(list(terms.values())).sum(0).mean() if terms else None
+
+    def _terms(self, batch: Sequence[Draw], *, training: bool, prose: bool) -> dict[str, Tensor]:
+        weights = self.settings.weights
+        reading = self.model.read([draw.example for draw in batch])
+        allowed_BA = allowed_answers(self.model, reading)
+        terms = {"diagnosis": weights.diagnosis * self._diagnosis_loss(reading, allowed_BA, training)}
+        if weights.masks:
+            terms["masks"] = weights.masks * self._mask_loss(reading, batch)
+        return terms | (self._prose_terms(reading, allowed_BA, batch, training=training) if prose else {})
+
+    def _prose_terms(
+        self, reading: Reading, allowed_BA: Tensor, batch: Sequence[Draw], *, training: bool
+    ) -> dict[str, Tensor]:
+        model, weights = self.model, self.settings.weights
+        if not (weights.report or weights.links):
+            return {}
         assessments = assess(model, reading, allowed_BA)
         if training:
             reading.evidence = [self._vary(e, draw) for e, draw in zip(reading.evidence, batch, strict=True)]
@@ -69,18 +115,16 @@ class SupervisedStage(Stage):
             ]
         encoded = model.encode_evidence(reading)
 
-        tokeniser = model.decoder.tokeniser
-        reports = [
-            [*tokeniser.encode(lay_out([sentence.draft for sentence in sentences], assessment)), tokeniser.end]
-            for sentences, assessment in zip(reasoning, assessments, strict=True)
-        ]
-        log_BT, _ = model.decoder.log_probabilities(model.prompts(reading, encoded, assessments), reports)
-        return {
-            "report": -REPORT_WEIGHT * log_BT.sum(1),
-            "diagnosis": self._diagnosis_loss(reading, allowed_BA, training),
-            "links": self._link_loss(reading, encoded, reasoning),
-            "masks": self._mask_loss(reading, batch),
-        }
+        terms = {"links": weights.links * self._link_loss(reading, encoded, reasoning)} if weights.links else {}
+        if weights.report:
+            tokeniser = model.decoder.tokeniser
+            reports = [
+                [*tokeniser.encode(lay_out([sentence.draft for sentence in sentences], assessment)), tokeniser.end]
+                for sentences, assessment in zip(reasoning, assessments, strict=True)
+            ]
+            log_BT, _ = model.decoder.log_probabilities(model.prompts(reading, encoded, assessments), reports)
+            terms["report"] = -weights.report * log_BT.sum(1)
+        return terms
 
     def _vary(self, evidence: list[Evidence], draw: Draw) -> list[Evidence]:
         """Return a visit's evidence, or now and then a rehearsal's."""
