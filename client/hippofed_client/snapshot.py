@@ -1,8 +1,10 @@
 """The records of one run at one site. They are fixed at the run's start, whatever happens to the files later."""
 
 import json
+import os
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from hippofed_client.mri.cache import CachedScan, ScanCache
 from hippofed_client.mri.errors import ScanError
@@ -17,7 +19,7 @@ from hippofed_model.plan import Plan
 from hippofed_model.plans import as_plan
 from hippofed_model.presets import PRESETS, Preset
 from hippofed_model.statistics import SCAN, is_input
-from hippofed_model.visit import Visit
+from hippofed_model.visit import Question, Visit
 
 People = list[list[Example]]
 Inputs = tuple[str, str | None, tuple[str, ...]]
@@ -32,10 +34,16 @@ class Snapshot:
 
     def people(self, split: Split) -> People:
         """Return each person's examples, in an order that the order of the rows does not affect."""
-        by_person: dict[str, list[Example]] = {}
-        for example in sorted(self.examples, key=lambda example: (example.person, example.visit.date or "")):
-            by_person.setdefault(example.person, []).append(example)
-        return [examples for person, examples in by_person.items() if split_of(person, self.plan.seed) == split]
+        by_person: dict[tuple[str, str], list[Example]] = {}
+        for example in sorted(self.examples, key=_order):
+            if (example.visit.split or split_of(example.person, self.plan.seed)) == split:
+                by_person.setdefault((example.cohort, example.person), []).append(example)
+        return list(by_person.values())
+
+
+def _order(example: Example) -> tuple[str, ...]:
+    visit = example.visit
+    return example.cohort, example.person, visit.date or "", visit.question.text if visit.question else ""
 
 
 def take_snapshot(records: Records, plan: Plan, cache: ScanCache, site: str) -> Snapshot:
@@ -90,14 +98,13 @@ def _prepare_scans(visits: list[Visit], preset: Preset, cache: ScanCache, site: 
 def save_snapshot(snapshot: Snapshot, path: Path, cache: Path) -> None:
     def scan_of(example: Example) -> tuple[str, tuple[str, ...]] | None:
         scan = example.scan
-        return (scan.path.relative_to(cache).as_posix(), scan.annotated) if isinstance(scan, StoredScan) else None
+        return (os.path.relpath(scan.path, cache), scan.annotated) if isinstance(scan, StoredScan) else None
 
-    # `asdict` would copy each visit deeply, which is slow at a large site.
     stored = {
         "format": FORMAT,
         "plan": snapshot.plan.model_dump(),
         "examples": [
-            {"visit": {name: getattr(example.visit, name) for name in Visit.__annotations__}, "scan": scan_of(example)}
+            {"visit": _dump_visit(example.visit), "scan": scan_of(example), "cohort": example.cohort}
             for example in snapshot.examples
         ],
         "left_out": [asdict(item) for item in snapshot.left_out],
@@ -110,9 +117,21 @@ def load_snapshot(path: Path, cache: Path) -> Snapshot:
     require_format(stored["format"], path)
     examples = []
     for entry in stored["examples"]:
-        scan = entry["scan"] and StoredScan(cache / entry["scan"][0], tuple(entry["scan"][1]))
+        scan = entry["scan"] and StoredScan(Path(os.path.normpath(cache / entry["scan"][0])), tuple(entry["scan"][1]))
         if scan and not scan.path.exists():
             raise HippofedError(f"{scan.path}, a prepared scan of this run, is gone. Restore it, or start a new run.")
-        visit = Visit(**{**entry["visit"], "scan_files": tuple(entry["visit"]["scan_files"])})
-        examples.append(Example(visit.subject, visit, scan))
+        visit = _load_visit(entry["visit"])
+        examples.append(Example(visit.subject, visit, scan, entry["cohort"]))
     return Snapshot(as_plan(stored["plan"]), examples, [LeftOut(**item) for item in stored["left_out"]])
+
+
+def _dump_visit(visit: Visit) -> dict[str, Any]:
+    # `asdict` would copy each visit deeply, which is slow at a large site.
+    fields = {name: getattr(visit, name) for name in Visit.__annotations__}
+    return {**fields, "question": visit.question and asdict(visit.question)}
+
+
+def _load_visit(fields: dict[str, Any]) -> Visit:
+    if question := fields["question"]:
+        question = Question(**{**question, **{name: tuple(question[name]) for name in ("options", "images")}})
+    return Visit(**{**fields, "scan_files": tuple(fields["scan_files"]), "question": question})

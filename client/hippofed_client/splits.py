@@ -1,11 +1,9 @@
 """Splits by person. A person's split depends on their ID and the seed alone, so it stays put as others are added."""
 
 from collections.abc import Iterable
-from typing import Literal
 
 from hippofed_model.seeds import seed_from
-
-Split = Literal["train", "validation", "test"]
+from hippofed_model.visit import Split as Split
 
 
 def split_of(person: str, seed: int) -> Split:

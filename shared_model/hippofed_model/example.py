@@ -8,6 +8,7 @@ from torch import Tensor
 from hippofed_model.visit import Visit
 
 View = Literal["overview", "window", "regions"]
+SLICE_SIZE = 224
 
 
 class Scan(Protocol):
@@ -24,8 +25,19 @@ class Scan(Protocol):
     def view(self, name: View) -> Tensor: ...
 
 
+class Images(Protocol):
+    """Pictures and the slices of volumes, read only when a step needs them."""
+
+    def slices(self) -> Tensor:
+        """Return S x 3 x `SLICE_SIZE` x `SLICE_SIZE` intensities from 0 to 1."""
+
+
 @dataclass(frozen=True, slots=True)
 class Example:
+    """`cohort` keeps equal IDs apart when sites are pooled. `images` are those of the visit's question."""
+
     person: str
     visit: Visit
     scan: Scan | None = None
+    cohort: str = ""
+    images: Images | None = None

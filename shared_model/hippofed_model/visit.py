@@ -1,6 +1,7 @@
 """The one schema into which every cohort is read."""
 
 from dataclasses import dataclass, field
+from typing import Literal
 
 import numpy as np
 
@@ -14,6 +15,28 @@ CLASSES = {
 
 UNDETERMINED = "Undetermined"
 """What a report says when it declines."""
+
+Split = Literal["train", "validation", "test"]
+
+
+@dataclass(frozen=True, slots=True)
+class Question:
+    """A question to answer, in place of a diagnosis.
+
+    Attributes:
+        context: Text that the question is about, such as a history or an abstract.
+        options: The answers to choose from; empty for an open question.
+        images: Files of pictures or volumes.
+        answer: The true answer; for a choice, the option's text. It never enters a prompt.
+        explanation: The reference reasoning, which gives the answer away too.
+    """
+
+    text: str
+    context: str = ""
+    options: tuple[str, ...] = ()
+    images: tuple[str, ...] = ()
+    answer: str = ""
+    explanation: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +54,8 @@ class Visit:
         label_map: A volume of numbered regions that belongs to the scan.
         origin: Where the record came from, for messages that stay at the site.
         site_effects: The (shift, spread) of each volume at this visit's site, once the federation has norms.
+        question: Set in a question-answer cohort, whose `subject` is the image or else the question.
+        split: The cohort's official split, which takes the place of the seeded one.
     """
 
     subject: str
@@ -44,6 +69,8 @@ class Visit:
     label_map: str | None = None
     origin: str = ""
     site_effects: dict[str, tuple[float, float]] = field(default_factory=dict)
+    question: Question | None = None
+    split: Split | None = None
 
     def written(self, measure: str, digits: int | None = None) -> str:
         """Return a value as text, with its bound, to at most `digits` significant digits; blank if missing."""

@@ -1,7 +1,13 @@
-"""Group-relative policy optimisation (EMAD equation 15), token by token as in Shao et al. 2024."""
+"""Group-relative policy optimisation (EMAD equation 15), token by token as in Shao et al. 2024, and DAPO.
+
+DAPO (Yu et al. 2025) replaces a group that teaches nothing with another prompt's. Here the same person is sampled
+again, a bounded number of times, and tokens are averaged within the batch given. So a step reads only the people who
+were drawn for it, as differential privacy requires.
+"""
 
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,10 +17,23 @@ from hippofed_model.plans.reinforcement import Reinforcement
 from hippofed_model.recipes.base import Draw, Stage
 from hippofed_model.weights import Parameters
 
+EQUAL_REWARDS = 1e-5
+
+
+class Group(NamedTuple):
+    completions: list[list[int]]
+    rewards_G: Tensor
+
 
 def group_advantages(rewards_BG: Tensor) -> Tensor:
     """Standardise each group's rewards. A group of equal rewards teaches nothing."""
     return (rewards_BG - rewards_BG.mean(1, keepdim=True)) / (rewards_BG.std(1, keepdim=True) + 1e-4)
+
+
+def overlong_penalties(lengths: Tensor, policy: Reinforcement) -> Tensor:
+    """Return 0 for a completion that ends in good time, rising evenly to the full penalty at the cut-off."""
+    excess = (lengths - (policy.max_tokens - policy.overlong_tokens)).clamp(min=0)
+    return policy.overlong_penalty * excess / max(1, policy.overlong_tokens)
 
 
 def policy_loss(
@@ -26,14 +45,18 @@ def policy_loss(
     *,
     clip: float,
     kl: float,
+    clip_high: float | None = None,
+    token_level: bool = False,
 ) -> Tensor:
     """Return one loss per group, from the log-probabilities of N = B x G completions under three policies."""
     advantages_N1 = advantages_BG.reshape(-1, 1)
     ratio_NT = (current_NT - sampled_NT).exp()
-    gain_NT = torch.minimum(ratio_NT * advantages_N1, ratio_NT.clamp(1 - clip, 1 + clip) * advantages_N1)
+    clipped_NT = ratio_NT.clamp(1 - clip, 1 + (clip_high or clip))
+    gain_NT = torch.minimum(ratio_NT * advantages_N1, clipped_NT * advantages_N1)
     drift_NT = reference_NT - current_NT
     divergence_NT = drift_NT.exp() - drift_NT - 1  # never negative, and unbiased
-    losses_N = ((kl * divergence_NT - gain_NT) * real_NT).sum(1) / real_NT.sum(1)
+    lengths_N = real_NT.sum(1).float()
+    losses_N = ((kl * divergence_NT - gain_NT) * real_NT).sum(1) / (lengths_N.mean() if token_level else lengths_N)
     return losses_N.view_as(advantages_BG).mean(1)
 
 
@@ -61,17 +84,50 @@ class PolicyStage(Stage):
         self.reference = self.companion()
 
     def losses(self, batch: Sequence[Draw]) -> Iterator[Tensor]:
-        policy, size = self.policy, self.policy.group_size
-        with torch.no_grad():
-            completions = self.decoder.generate(self.prompts(batch), [draw.random for draw in batch], size)
-            groups = [completions[start : start + size] for start in range(0, len(completions), size)]
-            advantages_BG = group_advantages(self.rewards(batch, groups))
-        with self.reference.worn():
-            reference_NT, _ = self.decoder.log_probabilities(self.prompts(batch), completions)
-        sampled_NT = None
+        policy = self.policy
+        groups = self._groups(batch)
+        if not groups:
+            return
+        kept = [batch[row] for row in groups]
+        completions = [tokens for group in groups.values() for tokens in group.completions]
+        advantages_BG = group_advantages(torch.stack([group.rewards_G for group in groups.values()]))
+        rows_B = torch.tensor(list(groups), device=advantages_BG.device)
+        sampled_NT = reference_NT = None
+        if policy.kl:
+            with self.reference.worn():
+                reference_NT, _ = self.decoder.log_probabilities(self.prompts(kept), completions)
         for _update in range(policy.updates_per_sample):
-            current_NT, real_NT = self.decoder.log_probabilities(self.prompts(batch), completions)
+            current_NT, real_NT = self.decoder.log_probabilities(self.prompts(kept), completions)
             sampled_NT = current_NT.detach() if sampled_NT is None else sampled_NT
-            yield policy_loss(
-                current_NT, sampled_NT, reference_NT, real_NT, advantages_BG, clip=policy.clip, kl=policy.kl
+            losses_B = policy_loss(
+                current_NT,
+                sampled_NT,
+                sampled_NT if reference_NT is None else reference_NT,
+                real_NT,
+                advantages_BG,
+                clip=policy.clip,
+                kl=policy.kl,
+                clip_high=policy.clip_high,
+                token_level=policy.token_level,
             )
+            # Dropped people have no loss, and do not dilute the others' mean.
+            yield losses_B.new_zeros(len(batch)).index_copy(0, rows_B, losses_B * len(batch) / len(kept))
+
+    @torch.no_grad()
+    def _groups(self, batch: Sequence[Draw]) -> dict[int, Group]:
+        """Sample the groups to learn from, by row of the batch."""
+        groups: dict[int, Group] = {}
+        for _attempt in range(1 + self.policy.resamples):
+            if rows := [row for row in range(len(batch)) if row not in groups]:
+                for row, group in zip(rows, self._sample([batch[row] for row in rows]), strict=True):
+                    if not self.policy.resamples or group.rewards_G.std() > EQUAL_REWARDS:
+                        groups[row] = group
+        return groups
+
+    def _sample(self, batch: Sequence[Draw]) -> list[Group]:
+        size, limit = self.policy.group_size, self.policy.max_tokens
+        completions = self.decoder.generate(self.prompts(batch), [draw.random for draw in batch], size, limit)
+        groups = [completions[start : start + size] for start in range(0, len(completions), size)]
+        rewards_BG = self.rewards(batch, groups)
+        lengths_BG = rewards_BG.new_tensor([[len(tokens) for tokens in group] for group in groups])
+        return list(map(Group, groups, rewards_BG - overlong_penalties(lengths_BG, self.policy)))
