@@ -54,6 +54,8 @@ class Visit:
         label_map: A volume of numbered regions that belongs to the scan.
         origin: Where the record came from, for messages that stay at the site.
         site_effects: The (shift, spread) of each volume at this visit's site, once the federation has norms.
+        report: The site's own report: each sentence, with the fields that it rests on, or None if it is not annotated.
+        report_model: The language model that wrote that report, if one did.
         question: Set in a question-answer cohort, whose `subject` is the image or else the question.
         split: The cohort's official split, which takes the place of the seeded one.
     """
@@ -69,6 +71,8 @@ class Visit:
     label_map: str | None = None
     origin: str = ""
     site_effects: dict[str, tuple[float, float]] = field(default_factory=dict)
+    report: dict[str, list[str] | None] = field(default_factory=dict)
+    report_model: str = ""
     question: Question | None = None
     split: Split | None = None
 
