@@ -18,7 +18,7 @@ FIELDS = (*IDENTITY_FIELDS, *MEASURES)
 RESULT_FIELDS = ("test", "value", "unit")
 """With `FIELDS`, what `columns` can map. These three describe a table with one row per result."""
 
-Cohort = Literal["adni", "aibl", "oasis", "bids", "table"]
+Cohort = Literal["adni", "aibl", "oasis", "bids", "qa", "table"]
 Days = Annotated[int, Field(ge=0, le=3650)]
 
 Diagnosis = Literal["CN", "MCI", "Dementia", "Impaired", "unlabelled", "exclude"]
@@ -58,6 +58,7 @@ class SiteFile(Settings):
     work_dir: Path = Path("work")
     device: str = Field("auto", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")
     synthetic: bool = False
+    official_splits: bool = True
     columns: dict[str, str] = Field(default_factory=dict)
     measures: list[str] = Field(default_factory=list)
     tests: dict[str, str] = Field(default_factory=dict)

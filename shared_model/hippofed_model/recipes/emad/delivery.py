@@ -9,7 +9,8 @@ from hippofed_model.clinical.evidence import Evidence, fill
 from hippofed_model.clinical.verifier import Verdict
 from hippofed_model.clinical.writer import Assessment, conclude, write_sentences
 from hippofed_model.example import Example
-from hippofed_model.networks.emad import Emad, Reading
+from hippofed_model.networks.emad import Emad
+from hippofed_model.networks.reader import Reading
 from hippofed_model.recipes.emad.reporting import assess, write_reports
 from hippofed_model.sums import Array
 from hippofed_model.visit import UNDETERMINED

@@ -1,9 +1,7 @@
 """The EMAD recipe: which parameters each stage trains, and how the finished model is calibrated and tested."""
 
 from collections.abc import Iterator, Sequence
-from itertools import product
 
-import torch
 from torch import nn
 
 from hippofed_model.case import Case
@@ -21,16 +19,13 @@ from hippofed_model.protocol import ModelSpec
 from hippofed_model.recipes.base import Recipe, Stage, parameters_of
 from hippofed_model.recipes.emad.delivery import deliver
 from hippofed_model.recipes.emad.pt import PretrainingStage
-from hippofed_model.recipes.emad.reporting import allowed_answers, assess, label_loss, write_reports
+from hippofed_model.recipes.emad.reporting import MIXES, assess, calibrate, calibration_terms, write_reports
 from hippofed_model.recipes.emad.rft import ReinforcementStage
 from hippofed_model.recipes.emad.scoring import dice_name, link_figures, mask_figures
 from hippofed_model.recipes.emad.sft import SupervisedStage
 from hippofed_model.sums import Array
 from hippofed_model.visit import CLASSES, UNDETERMINED
 from hippofed_model.weights import Parameters
-
-MIXES = list(product((1.0, 0.85, 0.7, 0.55, 1.2), (0.0, 0.2, 0.4, 0.6, 0.8, 1.0)))
-"""Candidate weights for the table's and the scan's logits. On a tie the first wins, which ignores the scan."""
 
 
 class EmadRecipe(Recipe):
@@ -98,16 +93,10 @@ class EmadRecipe(Recipe):
         }
 
     def calibration_terms(self, examples: Sequence[Example]) -> Array:
-        """Return each candidate's loss, less the candidates' mean, which is the same for all and would be clipped."""
-        reading = self.model.read(examples)
-        allowed_BA, logits = allowed_answers(self.model, reading), (reading.table_logits_BA, reading.scan_logits_BA)
-        losses_BM = torch.stack(
-            [label_loss(self.model.diagnosis.log_probabilities(*logits, torch.tensor(m)), allowed_BA) for m in MIXES], 1
-        )
-        return (losses_BM - losses_BM.mean(1, keepdim=True)).cpu().double().numpy()
+        return calibration_terms(self.model, examples)
 
     def calibrate(self, totals: Array) -> None:
-        self.model.diagnosis.mix.data.copy_(torch.tensor(MIXES[int(totals.round(4).argmin())]))
+        calibrate(self.model, totals)
 
     def figure_shapes(self) -> dict[str, tuple[int, ...]]:
         weights = self.plan.stages.sft.weights

@@ -1,6 +1,7 @@
 """From a reading to an assessment and a verified report: the steps that training, testing and diagnosis share."""
 
 from collections.abc import Sequence
+from itertools import product
 
 import torch
 from torch import Tensor
@@ -10,11 +11,17 @@ from hippofed_model.clinical.evidence import Evidence, fill
 from hippofed_model.clinical.measures import measure
 from hippofed_model.clinical.verifier import Verdict, verify
 from hippofed_model.clinical.writer import Assessment
-from hippofed_model.networks.emad import Emad, Reading
+from hippofed_model.example import Example
+from hippofed_model.networks.emad import Emad
+from hippofed_model.networks.reader import Reader, Reading
+from hippofed_model.sums import Array
 from hippofed_model.visit import UNDETERMINED, compatible
 
+MIXES = list(product((1.0, 0.85, 0.7, 0.55, 1.2), (0.0, 0.2, 0.4, 0.6, 0.8, 1.0)))
+"""Candidate weights for the table's and the scan's logits. On a tie the first wins, which ignores the scan."""
 
-def allowed_answers(model: Emad, reading: Reading) -> Tensor:
+
+def allowed_answers(model: Reader, reading: Reading) -> Tensor:
     """Return which answers agree with each label. Without a label, all do."""
     answers = model.statistics.answers
     labels = (example.visit.diagnosis for example in reading.examples)
@@ -28,8 +35,32 @@ def label_loss(log_probabilities_BA: Tensor, allowed_BA: Tensor) -> Tensor:
     return -log_probabilities_BA.masked_fill(~allowed_BA, -torch.inf).logsumexp(-1)
 
 
+def diagnosis_loss(model: Reader, reading: Reading, allowed_BA: Tensor, training: bool) -> Tensor:
+    """Each head learns alone, so that a scan head which memorises its cohort cannot starve the table's."""
+    head = model.diagnosis
+    table_B = label_loss((head.prior_A + reading.table_logits_BA).log_softmax(-1), allowed_BA)
+    scan_B = label_loss((head.prior_A + reading.scan_logits_BA).log_softmax(-1), allowed_BA) * reading.has_scan_B
+    if not training:
+        return table_B + scan_B
+    return table_B + scan_B + head.penalty(reading.features_BF) * ~allowed_BA.all(1)
+
+
+def calibration_terms(model: Reader, examples: Sequence[Example]) -> Array:
+    """Return each candidate's loss, less the candidates' mean, which is the same for all and would be clipped."""
+    reading = model.read(examples)
+    allowed_BA, logits = allowed_answers(model, reading), (reading.table_logits_BA, reading.scan_logits_BA)
+    losses_BM = torch.stack(
+        [label_loss(model.diagnosis.log_probabilities(*logits, torch.tensor(mix)), allowed_BA) for mix in MIXES], 1
+    )
+    return (losses_BM - losses_BM.mean(1, keepdim=True)).cpu().double().numpy()
+
+
+def calibrate(model: Reader, totals: Array) -> None:
+    model.diagnosis.mix.data.copy_(torch.tensor(MIXES[int(totals.round(4).argmin())]))
+
+
 @torch.no_grad()
-def assess(model: Emad, reading: Reading, allowed_BA: Tensor | None = None) -> list[Assessment]:
+def assess(model: Reader, reading: Reading, allowed_BA: Tensor | None = None) -> list[Assessment]:
     """Choose each visit's likeliest answer, among those allowed.
 
     The model declines if it knows fewer than two diagnoses, or if a visit has only background where others had more.

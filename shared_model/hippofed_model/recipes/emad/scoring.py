@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from statistics import mean
 
 from hippofed_model.clinical.verifier import Verdict
-from hippofed_model.networks.emad import Emad, Reading
+from hippofed_model.networks.emad import Emad
+from hippofed_model.networks.reader import Reading
 from hippofed_model.recipes.emad.reporting import true_masks
 
 

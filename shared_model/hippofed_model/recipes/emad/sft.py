@@ -15,12 +15,13 @@ from hippofed_model.clinical.evidence import Evidence, describe, fill, scan_evid
 from hippofed_model.clinical.rehearsal import rehearsal
 from hippofed_model.clinical.writer import Sentence, lay_out, write_sentences
 from hippofed_model.example import Example, View
-from hippofed_model.networks.emad import Emad, Encoded, Reading
+from hippofed_model.networks.emad import Emad, Encoded
 from hippofed_model.networks.grounding import link_loss, mask_loss
+from hippofed_model.networks.reader import Reading
 from hippofed_model.plans.emad import Supervised
 from hippofed_model.presets import Preset
 from hippofed_model.recipes.base import Draw, Stage
-from hippofed_model.recipes.emad.reporting import allowed_answers, assess, label_loss, true_masks
+from hippofed_model.recipes.emad.reporting import allowed_answers, assess, diagnosis_loss, true_masks
 from hippofed_model.weights import Parameters
 
 
@@ -90,7 +91,7 @@ class SupervisedStage(Stage):
         weights = self.settings.weights
         reading = self.model.read([draw.example for draw in batch])
         allowed_BA = allowed_answers(self.model, reading)
-        terms = {"diagnosis": weights.diagnosis * self._diagnosis_loss(reading, allowed_BA, training)}
+        terms = {"diagnosis": weights.diagnosis * diagnosis_loss(self.model, reading, allowed_BA, training)}
         if weights.masks:
             terms["masks"] = weights.masks * self._mask_loss(reading, batch)
         return terms | (self._prose_terms(reading, allowed_BA, batch, training=training) if prose else {})
@@ -133,15 +134,6 @@ class SupervisedStage(Stage):
             return evidence
         scan = [scan_evidence([None, False, True][random.integers(3)], statistics)] if draw.example.scan else []
         return describe(rehearsal(statistics, random), statistics) + scan or evidence
-
-    def _diagnosis_loss(self, reading: Reading, allowed_BA: Tensor, training: bool) -> Tensor:
-        """Each head learns alone, so that a scan head which memorises its cohort cannot starve the table's."""
-        head = self.model.diagnosis
-        table_B = label_loss((head.prior_A + reading.table_logits_BA).log_softmax(-1), allowed_BA)
-        scan_B = label_loss((head.prior_A + reading.scan_logits_BA).log_softmax(-1), allowed_BA) * reading.has_scan_B
-        if not training:
-            return table_B + scan_B
-        return table_B + scan_B + head.penalty(reading.features_BF) * ~allowed_BA.all(1)
 
     def _link_loss(self, reading: Reading, evidence: Encoded, reasoning: Sequence[Sequence[Sentence]]) -> Tensor:
         rows = list(zip(reasoning, reading.evidence, strict=True))
