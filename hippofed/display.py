@@ -15,13 +15,21 @@ def _figure(value: float | None) -> str:
 
 def show_results(results: dict[str, Any]) -> None:
     console = Console(markup=False, highlight=False, emoji=False)
-    table = Table("Site", "Task", "Visits", "People", "Accuracy", "AUC", box=None)
+    console.width = max(console.width, 120)
+    baselines = [name for name in ("logistic", "mmse") if name in results["models"]]
+    headings = ("Site", "Task", "Visits", "People", "Accuracy", "AUC", "95% interval")
+    table = Table(*headings, *(f"AUC of {name}" for name in baselines), box=None, pad_edge=False)
     unscored: dict[str, list[str]] = {}
     for site, tasks in results["test"].items():
         for task, result in tasks.items():
             if result["reason"] is None:
-                counts = (str(result["n"]), str(result["people"]))
-                table.add_row(site, task, *counts, _figure(result["accuracy"]), _figure(result["auc"]))
+                table.add_row(
+                    site + " (external)" * (site in results["external"]),
+                    *(task, str(result["n"]), str(result["people"])),
+                    *(_figure(result["accuracy"]), _figure(result["auc"])),
+                    "-".join(f"{end:.2f}" for end in result["intervals"].get("auc", ())),
+                    *(_figure(results["models"][name][site][task]["auc"]) for name in baselines),
+                )
             elif site == "all" or results["test"]["all"][task]["reason"] is None:
                 unscored.setdefault(result["reason"], []).append(task if site == "all" else f"{task} at {site}")
     console.print(f"\nTest results. {results['notice']}", style="bold")
@@ -29,9 +37,15 @@ def show_results(results: dict[str, Any]) -> None:
         console.print(table)
     for reason, tasks in unscored.items():
         console.print(f"No figure ({reason}): {', '.join(tasks[:10])}{', ...' * (len(tasks) > 10)}")
-    for section in ("reports", "grounding"):
-        figures = ", ".join(f"{name} {_figure(value)}" for name, value in results.get(section, {}).items())
-        console.print(f"{section.capitalize()}: {figures}")
+    sections: dict[str, list[str]] = {}
+    for name, figure in results["figures"]["all"].items():
+        section, _, name = name.partition(".")
+        sections.setdefault(section, []).append(f"{name} {_figure(figure['mean'])}")
+    for section, figures in sections.items():
+        console.print(f"{section.capitalize()}: {', '.join(figures)}")
+    if privacy := results["privacy"]:
+        spent = ", ".join(f"{site} {_figure(epsilon)}" for site, epsilon in privacy["epsilon"].items())
+        console.print(f"These figures are noised. Epsilon spent, at delta {privacy['budget']['delta']:g}: {spent}")
 
 
 def show_case(case: "Case") -> None:

@@ -17,7 +17,7 @@ site = typer.Typer(help="Set up a site and look at its data.", no_args_is_help=T
 @site.command()
 def init(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where to write site.yaml.")],
-    cohort: Annotated[str, typer.Option(help="adni, aibl, oasis, bids, or table for your own.")],
+    cohort: Annotated[str, typer.Option(help="adni, aibl, oasis, bids, qa, or table for your own.")],
     data: Annotated[Path, typer.Option(help="The folder as downloaded; for table, a CSV, TSV or XLSX file.")],
     scans: Annotated[
         Path | None, typer.Option(help="The images, if not under --data; for table, a DICOM tree.", metavar="DIR")

@@ -113,7 +113,7 @@ def test_overdue_training_is_dropped():
         losses=lambda batch: [weight + 1],
     )
     with pytest.raises(Declined, match="deadline"):
-        training.train(stage, [], 0, "a", 1, deadline=time.monotonic() - 1)
+        training.train(stage, [], load_plan(), "a", 1, deadline=time.monotonic() - 1)
     assert weight.item() == 0
-    training.train(stage, [], 0, "a", 1, deadline=np.inf)
+    training.train(stage, [], load_plan(), "a", 1, deadline=np.inf)
     assert weight.item() < 0

@@ -69,4 +69,4 @@ def test_results_expose_nobody_even_by_subtraction(tmp_path, sent, tested, polic
     sites = [site_with(tmp_path / name, count, policy=policy) for name, count in zip("abc", tested, strict=False)]
     results = hippofed.simulate(brief_plan(0, 0, 0), sites=sites, out=tmp_path / "run")
     assert {site: tasks["cn_vs_impaired"]["n"] for site, tasks in results["test"].items()} == released
-    assert any(b'"cn_vs_impaired":{"n":15' in reply for reply in sent) == (released["a"] is not None)
+    assert any(b'"cn_vs_impaired":{"n":15,' in reply for reply in sent) == (released["a"] is not None)

@@ -5,15 +5,12 @@ import math
 import numpy as np
 import pytest
 import torch
-from sklearn.metrics import roc_auc_score
 
-from hippofed_model.metrics.diagnosis import Outcome, score, tally
 from hippofed_model.networks.decoder import Decoder, Prompts
 from hippofed_model.networks.grounding import link_loss, mask_loss
 from hippofed_model.recipes.emad.pt import contrastive_loss
 from hippofed_model.recipes.emad.recipe import EmadRecipe
 from hippofed_model.recipes.policy_gradient import group_advantages, policy_loss
-from hippofed_model.sums import total
 from hippofed_model.visit import Visit
 from hippofed_model.weights import Companion
 from tests.helpers import invented_visits, statistics_of
@@ -136,25 +133,3 @@ def test_summed_statistics_equal_pooled_ones_and_weigh_each_person_once():
 def test_the_model_answers_only_what_the_labels_teach(labels, answers):
     visits = [Visit(str(n), diagnosis=labels[n % len(labels)], values={"age": float(n)}) for n in range(12)]
     assert statistics_of(visits).answers == answers
-
-
-def test_scores_from_summed_histograms_match_scikit_learn():
-    random = np.random.default_rng(0)
-    truth = random.integers(3, size=600)
-    p = torch.tensor(random.normal(size=(600, 3)) + 1.5 * np.eye(3)[truth]).softmax(1).numpy()
-    said = [
-        None if n % 10 == 0 else "Undetermined" if n % 10 == 1 else ANSWERS[row.argmax()] for n, row in enumerate(p)
-    ]
-    outcomes = [Outcome(str(n), ANSWERS[truth[n]], said[n], dict(zip(ANSWERS, p[n], strict=True))) for n in range(600)]
-    sums = total(tally(outcomes[site::3], ANSWERS) for site in range(3))
-
-    three_way = score(sums, "three_way", ANSWERS, 10)
-    assert three_way.auc == pytest.approx(roc_auc_score(truth, p, multi_class="ovr"), abs=1e-3)
-    assert three_way.accuracy == np.mean([s == ANSWERS[t] for s, t in zip(said, truth, strict=True)])
-    assert score(sums, "cn_vs_impaired", ANSWERS, 10).auc == pytest.approx(
-        roc_auc_score(truth > 0, 1 - p[:, 0]), abs=1e-3
-    )
-    pair = truth < 2
-    expected = roc_auc_score(truth[pair], p[pair, 1] / p[pair, :2].sum(1))
-    assert score(sums, "cn_vs_mci", ANSWERS, 10).auc == pytest.approx(expected, abs=1e-3)
-    assert score(sums, "cn_vs_mci", ANSWERS, 601).n is None

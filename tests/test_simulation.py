@@ -11,7 +11,7 @@ import yaml
 
 import hippofed
 from hippofed_client.splits import split_of
-from hippofed_model.metrics.diagnosis import TASKS
+from hippofed_model.metrics.tasks import TASKS
 from hippofed_server.store import exclusive
 from tests.helpers import COMMAND, HEADER, brief_plan, command, invented_rows, parse_csv, write_site
 

@@ -11,7 +11,8 @@ import numpy as np
 
 from hippofed_client.audit import AuditLog
 from hippofed_client.policy import Policy
-from hippofed_model.metrics.diagnosis import TaskResult
+from hippofed_client.privacy.ledger import OverBudget
+from hippofed_model.metrics.disclosure import screen, withheld
 from hippofed_model.protocol import SUMMED, ErrorCode, Parcel, Reply, Task, unpack
 from hippofed_model.secure_sum.fixed_point import OutOfRange
 from hippofed_model.secure_sum.participant import NoKeys, Participant, Refusal
@@ -26,7 +27,12 @@ class Declined(Exception):
         self.code = code
 
 
-_CODES: dict[type[Exception], ErrorCode] = {Refusal: "refused", NoKeys: "no_keys", OutOfRange: "out_of_range"}
+_CODES: dict[type[Exception], ErrorCode] = {
+    Refusal: "refused",
+    NoKeys: "no_keys",
+    OutOfRange: "out_of_range",
+    OverBudget: "over_budget",
+}
 
 
 class Gate:
@@ -68,22 +74,26 @@ class Gate:
         )
         return header, payload
 
-    def screen(self, result: TaskResult) -> TaskResult:
-        """Return a per-site result as the policy lets it leave."""
+    def _screened(self, task: Task, results: Reply) -> Reply:
+        """Return what is safe for this site, and for the others, of the site's own results."""
+        if results.scores is None or results.clearance is None or task.clearance is None:
+            return Reply()
         if not self._policy.release_results:
-            return TaskResult(reason="the site's policy does not release results")
-        if result.reason is None and (result.people or 0) < self._policy.min_people:
-            return TaskResult(reason="too few people to release")
-        return result
+            scores = withheld(results.scores, "the site's policy does not release results")
+            return Reply(scores=scores, epsilon=results.epsilon)
+        scores = screen(results.scores, results.clearance & task.clearance, self._policy.min_people)
+        return Reply(scores=scores, cohort=results.cohort, epsilon=results.epsilon)
 
     def _allowed(self, task: Task, reply: Parcel[Reply]) -> Parcel[Reply]:
         """Rebuild the reply from only those parts that its kind of task may have."""
         if task.kind == "preflight":
             return Parcel(Reply(status=reply.header.status))
+        if task.kind == "terms":
+            return Parcel(Reply(privacy=reply.header.privacy))
         if task.kind == "describe":
             return Parcel(Reply(inventory=reply.header.inventory))
         if task.kind == "release":
-            return Parcel(Reply(results={name: self.screen(result) for name, result in reply.header.results.items()}))
+            return Parcel(self._screened(task, reply.header))
         if self.participant is None:
             raise Declined("not_ready")
         arrays = reply.arrays if task.kind in SUMMED else {}

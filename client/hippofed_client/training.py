@@ -1,4 +1,7 @@
-"""A site's part of one round. It depends only on the weights, the plan, the site's people and the seed."""
+"""A site's part of one round. It depends only on the weights, the plan, the site's people and the seed.
+
+Under differential privacy, who is drawn and the noise come from the operating system instead.
+"""
 
 import math
 import time
@@ -6,15 +9,18 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TypeVar
 
-import numpy as np
 import torch
+from torch import nn
 
 from hippofed_client.gate import Declined
+from hippofed_client.privacy.gradients import PrivateGradient, sample
 from hippofed_client.snapshot import People
 from hippofed_model.example import Example
+from hippofed_model.plan import Plan
+from hippofed_model.privacy.accounting import Release
 from hippofed_model.recipes.base import Draw, Stage
 from hippofed_model.seeds import random_from
-from hippofed_model.sums import Sums
+from hippofed_model.weights import Parameters
 
 T = TypeVar("T")
 
@@ -22,32 +28,76 @@ WARM_UP_STEPS = 3
 EVALUATION_BATCH = 32
 
 
-def train(stage: Stage, people: People, seed: int, site: str, round_number: int, deadline: float = math.inf) -> None:
-    """Take the round's local steps, leaving the result in the model. `deadline` is on the monotonic clock."""
-    schedule = stage.schedule
-    optimiser = _optimiser(stage)
+def train(
+    stage: Stage,
+    people: People,
+    plan: Plan,
+    site: str,
+    round_number: int,
+    deadline: float = math.inf,
+    release: Release | None = None,
+) -> None:
+    """Take the round's local steps, leaving the result in the model.
+
+    `deadline` is on the monotonic clock. `release` is what the ledger was charged, if the round is private.
+    """
+    schedule, trained = stage.schedule, _trained(stage, plan, round_number)
+    optimiser = _optimiser(stage, trained)
     peaks = [group["lr"] for group in optimiser.param_groups]
     decay = 0.05 + 0.95 * (1 + math.cos(math.pi * (round_number - 1) / schedule.rounds)) / 2
-    order = random_from(seed, site, stage.name, round_number)
-    waiting: list[int] = []
-    with _training(stage):
+    anchors = [(p, p.detach().clone()) for p in trained.values() if plan.aggregation.method == "fedprox"]
+    with _training(trained):
         stage.begin_round()
-        for step in range(schedule.local_steps):
-            require_time(deadline)
-            if len(waiting) < min(schedule.batch_size, len(people)):
-                waiting = order.permutation(len(people)).tolist()
-            chosen, waiting = waiting[: schedule.batch_size], waiting[schedule.batch_size :]
-            batch = [_draw(people[index], seed, stage.name, round_number, step) for index in chosen]
+        if release:
+            gradients = _private_gradients(stage, people, plan.seed, site, round_number, release)
+        else:
+            gradients = _gradients(stage, people, plan.seed, site, round_number)
+        require_time(deadline)
+        for step in gradients:
             # Adam restarts each round, and its first steps rest on very few gradients.
             warmth = min(1, (step + 1) / WARM_UP_STEPS) if schedule.optimizer == "adamw" else 1
             for group, peak in zip(optimiser.param_groups, peaks, strict=True):
                 group["lr"] = peak * decay * warmth
-            for losses_B in stage.losses(batch):
-                torch.autograd.backward(losses_B.mean())
-                if schedule.max_grad_norm:
-                    torch.nn.utils.clip_grad_norm_(stage.parameters.values(), schedule.max_grad_norm, foreach=True)
-                optimiser.step()
-                optimiser.zero_grad()
+            for parameter, anchor in anchors:
+                if parameter.grad is not None:
+                    parameter.grad.add_(parameter.detach() - anchor, alpha=plan.aggregation.proximal)
+            optimiser.step()
+            optimiser.zero_grad()
+            require_time(deadline)
+
+
+def _gradients(stage: Stage, people: People, seed: int, site: str, round_number: int) -> Iterator[int]:
+    """Leave each update's gradient in the parameters, and yield its step. People take turns in a shuffled order."""
+    size, order = stage.schedule.batch_size, random_from(seed, site, stage.name, round_number)
+    waiting: list[int] = []
+    for step in range(stage.schedule.local_steps):
+        if len(waiting) < min(size, len(people)):
+            waiting = order.permutation(len(people)).tolist()
+        chosen, waiting = waiting[:size], waiting[size:]
+        for losses_B in stage.losses([_draw(people[index], seed, stage.name, round_number, step) for index in chosen]):
+            _backward(stage, losses_B.mean())
+            yield step
+
+
+def _private_gradients(
+    stage: Stage, people: People, seed: int, site: str, round_number: int, release: Release
+) -> Iterator[int]:
+    """As `_gradients`, with one noised update for each step that the ledger was charged."""
+    private = PrivateGradient(stage, release)
+    for step in range(release.steps):
+        drawn = taken(stage, [people[index] for index in sample(len(people), release.rate)])
+        sums = private.clipped_sum(_draw(examples, seed, stage.name, round_number, step) for examples in drawn)
+        if (public := stage.public_loss(random_from(seed, site, stage.name, round_number, step))) is not None:
+            _backward(stage, public)
+        private.add_noised(sums)
+        yield step
+
+
+def _backward(stage: Stage, loss: torch.Tensor) -> None:
+    if loss.requires_grad:
+        torch.autograd.backward(loss)
+        if stage.schedule.max_grad_norm:
+            torch.nn.utils.clip_grad_norm_(stage.parameters.values(), stage.schedule.max_grad_norm, foreach=True)
 
 
 def require_time(deadline: float) -> None:
@@ -57,11 +107,11 @@ def require_time(deadline: float) -> None:
 
 
 @torch.no_grad()
-def validate(stage: Stage, people: People, seed: int) -> Sums:
+def validate(stage: Stage, people: People, seed: int) -> dict[str, list[float]]:
     """Score one visit per person. The draws are the same in every round, so that rounds can be compared."""
     draws = [_draw(examples, seed, "validation", 0, 0) for examples in people]
     scored = [stage.validate(batch) for batch in in_batches(draws)]
-    return {name: np.array([sum(float(s[name].sum()) for s in scored), len(draws)], float) for name in stage.scores}
+    return {name: [value for scores in scored for value in scores[name].tolist()] for name in stage.scores}
 
 
 def in_batches(items: Sequence[T]) -> list[Sequence[T]]:
@@ -79,9 +129,15 @@ def _draw(examples: Sequence[Example], seed: int, purpose: str, round_number: in
     return Draw(examples[int(random.integers(len(examples)))], random)
 
 
-def _optimiser(stage: Stage) -> torch.optim.Optimizer:
-    by_rate: dict[float, list[torch.nn.Parameter]] = {}
-    for name, parameter in stage.parameters.items():
+def _trained(stage: Stage, plan: Plan, round_number: int) -> Parameters:
+    """Leave out the LoRA factor that stands still. B starts at zero, where A has no gradient, so B goes first."""
+    still = {"both": None, "b_only": "lora_A", "alternating": "lora_A" if round_number % 2 else "lora_B"}
+    return {name: p for name, p in stage.parameters.items() if still[plan.aggregation.lora] not in name.split(".")}
+
+
+def _optimiser(stage: Stage, trained: Parameters) -> torch.optim.Optimizer:
+    by_rate: dict[float, list[nn.Parameter]] = {}
+    for name, parameter in trained.items():
         by_rate.setdefault(stage.learning_rate(name), []).append(parameter)
     groups = [{"params": parameters, "lr": rate} for rate, parameters in by_rate.items()]
     if stage.schedule.optimizer == "sgd":
@@ -90,12 +146,12 @@ def _optimiser(stage: Stage) -> torch.optim.Optimizer:
 
 
 @contextmanager
-def _training(stage: Stage) -> Iterator[None]:
-    for parameter in stage.parameters.values():
+def _training(trained: Parameters) -> Iterator[None]:
+    for parameter in trained.values():
         parameter.requires_grad_(True)
     try:
         yield
     finally:
-        for parameter in stage.parameters.values():
+        for parameter in trained.values():
             parameter.requires_grad_(False)
             parameter.grad = None

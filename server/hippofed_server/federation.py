@@ -1,6 +1,6 @@
 """What the round loop asks of the sites: answers in the clear, and sums. Below the quorum, it waits."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from typing import TypeVar
 
 from hippofed_model.protocol import UNANIMOUS, Reply, Task
@@ -14,39 +14,59 @@ T = TypeVar("T")
 
 
 class Federation:
-    def __init__(self, link: Link, store: RunStore, quorum: int | None = None) -> None:
-        self._link = link
-        self._quorum = quorum or len(link.sites)
-        self._secure = SecureSum(link, store.folder / "sums", self._quorum) if store.plan.secure_sum else None
+    """The sites of a run.
 
-    def ask(self, task: Task, arrays: Sums | None = None) -> dict[str, Reply]:
-        """Send one task to every site, and return the replies of at least a quorum."""
+    Attributes:
+        members: The sites that are not external. Only they add to sums.
+        contributors: The members whose parts are in the latest sum.
+    """
+
+    def __init__(self, link: Link, store: RunStore, quorum: int | None = None) -> None:
+        self.sites = link.sites
+        self.members = [site for site in link.sites if site not in store.plan.external]
+        self.contributors: list[str] = []
+        self._link = link
+        self._quorum = quorum or len(self.members)
+        secure = store.plan.secure_sum
+        self._secure = SecureSum(link, store.folder / "sums", self._quorum, self.members) if secure else None
+
+    def ask(self, task: Task, arrays: Sums | None = None, sites: Sequence[str] | None = None) -> dict[str, Reply]:
+        """Send one task to the members, or to `sites`. Return the replies of all but as many as a quorum can spare."""
+        asked = self.members if sites is None else sites
         replies: dict[str, Reply] = {}
 
         def ask_the_rest(task: Task) -> dict[str, Reply]:
-            tasks = {site: task for site in self._link.sites if site not in replies}
-            replies.update((site, reply.header) for site, reply in self._link.exchange(tasks, arrays))
-            self._require_quorum(task, replies)
+            tasks = {site: task for site in asked if site not in replies}
+            replies.update(
+                (site, reply.header) for site, reply in (self._link.exchange(tasks, arrays) if tasks else ())
+            )
+            self._require_quorum(task, asked, replies)
             return dict(sorted(replies.items()))
 
         return self._persist(task, ask_the_rest)
 
-    def sum(self, task: Task, arrays: Sums | None = None) -> Sums:
-        """Return the sum of the sites' arrays: the only way in which the server reads them."""
+    def sum(self, task: Task, arrays: Sums | None = None, among: Sequence[str] | None = None) -> Sums:
+        """Return the sum of the members' arrays: the only way in which the server reads them.
+
+        A sum that goes with an earlier one is taken `among` just that one's contributors.
+        """
 
         def add_up(task: Task) -> Sums:
             if self._secure:
-                return self._secure.sum(task, arrays)
-            replies = self._link.exchange(dict.fromkeys(self._link.sites, task), arrays)
-            counted, sums = tally(((site, reply.arrays) for site, reply in replies), task, arrays, masked=False)
-            self._require_quorum(task, counted)
+                sums = self._secure.sum(task, arrays, among)
+                self.contributors = self._secure.contributors(task.update) or []
+                return sums
+            replies = self._link.exchange(dict.fromkeys(among or self.members, task), arrays)
+            self.contributors, sums = tally(((site, r.arrays) for site, r in replies), task, arrays, masked=False)
+            self._require_quorum(task, among or self.members, self.contributors)
             return sums
 
         return self._persist(task, add_up)
 
-    def _require_quorum(self, task: Task, heard: Collection[str]) -> None:
-        if len(heard) < (len(self._link.sites) if task.kind in UNANIMOUS else self._quorum):
-            raise TooFewSites(set(self._link.sites) - set(heard))
+    def _require_quorum(self, task: Task, asked: Collection[str], heard: Collection[str]) -> None:
+        missing = set(asked) - set(heard)
+        if len(missing) > (0 if task.kind in UNANIMOUS else len(self.members) - self._quorum):
+            raise TooFewSites(missing)
 
     def _persist(self, task: Task, attempt: Callable[[Task], T]) -> T:
         while True:

@@ -2,7 +2,7 @@
 
 import json
 import secrets
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -39,16 +39,17 @@ class _Session:
 class SecureSum:
     """Sums over at least `quorum` sites. `folder` holds who contributed to each, and the masked total in flight."""
 
-    def __init__(self, link: Link, folder: Path, quorum: int) -> None:
+    def __init__(self, link: Link, folder: Path, quorum: int, sites: Sequence[str] | None = None) -> None:
+        self._sites = sites or link.sites
         self._link = link
         self._folder = folder
         self._quorum = quorum
         self._ready = _Session()
 
-    def sum(self, task: Task, arrays: Sums | None = None) -> Sums:
+    def sum(self, task: Task, arrays: Sums | None = None, among: Sequence[str] | None = None) -> Sums:
         """Raises TooFewSites if too many drop out. Whatever was fixed by then stays fixed."""
         following = _Session()
-        uploaded, masked_total = self._recall(task.update) or self._collect(task, arrays, following)
+        uploaded, masked_total = self._recall(task.update) or self._collect(task, arrays, following, among)
         dealing = len(following.adverts) >= self._quorum
         set_up = Masking(next_session=following.name, adverts=following.adverts) if dealing else Masking()
         finish = {"session": uploaded.session, "update": task.update, "contributors": uploaded.contributors}
@@ -76,17 +77,19 @@ class SecureSum:
         require_format(stored["format"], path)
         return list(stored["contributors"])
 
-    def _collect(self, task: Task, arrays: Sums | None, following: _Session) -> tuple[Uploaded, Sums]:
+    def _collect(
+        self, task: Task, arrays: Sums | None, following: _Session, among: Sequence[str] | None
+    ) -> tuple[Uploaded, Sums]:
         """Gather the masked uploads, and store their total and their senders before any share is asked for."""
-        fixed = self.contributors(task.update)
-        wanted = fixed or self._link.sites
+        fixed = self.contributors(task.update) or sorted(among or ())
+        wanted = fixed or self._sites
         needed = len(wanted) if fixed or task.kind in UNANIMOUS else self._quorum
         session, self._ready = self._ready, _Session()
         if len(session.sealed) < needed or (fixed and sorted(session.sealed) != fixed):
             session = self._set_up(task, wanted, needed)
 
         members = sorted(session.sealed)
-        tasks = {site: _task("keys", task, Masking(next_session=following.name)) for site in self._link.sites}
+        tasks = {site: _task("keys", task, Masking(next_session=following.name)) for site in self._sites}
         for site in members:
             sealed = {dealer: shares[site] for dealer, shares in session.sealed.items() if site in shares}
             masking = Masking(next_session=following.name, session=session.name, members=members, sealed=sealed)

@@ -22,8 +22,8 @@ class Finding:
 
     Attributes:
         predictions: By predictor. One that cannot take this example is left out.
-        figures: By `section.name`; the run reports each one's mean. One that does not apply is left out. Values
-            should lie between -1 and 1, since differential privacy clips them.
+        figures: By `section.name`; the run reports each one's mean. One that does not apply is left out. Differential
+            privacy keeps a number between 0 and 1, and cuts an array to length 1.
         text: What the model wrote.
     """
 

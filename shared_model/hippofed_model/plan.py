@@ -60,6 +60,7 @@ class Plan(Settings):
     """The settings that do not depend on the recipe.
 
     Attributes:
+        inputs: The measures, and `scan`. Blank is all that any site has, and "shared" all that every site has.
         external: Sites that only test. They never train, nor enter norms or calibration.
         external_people: Whether those sites test all their people, or only their test split.
         privacy: What the whole run may cost each person, at each site.
@@ -71,7 +72,7 @@ class Plan(Settings):
     preset: PresetName
     seed: NonNegativeInt
     secure_sum: bool
-    inputs: list[str] | None
+    inputs: list[str] | Literal["shared"] | None
     exclude: list[str]
     external: list[str] = Field(default_factory=list)
     external_people: Literal["all", "test"] = "all"

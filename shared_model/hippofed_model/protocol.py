@@ -1,15 +1,17 @@
 """Tasks from the server and replies from sites. Each travels as a JSON header and one flat array of bytes."""
 
 from dataclasses import dataclass, field
-from typing import Generic, Literal, TypeVar, cast
+from typing import Generic, Literal, TypeVar, cast, get_args
 
 import numpy as np
 import safetensors.numpy
 from pydantic import Field
 
 from hippofed_model.deployment.enrolment import VERSION, Identity, SiteName
-from hippofed_model.metrics.diagnosis import TaskResult
-from hippofed_model.plan import Plan
+from hippofed_model.metrics.cohort import Cohort
+from hippofed_model.metrics.disclosure import Clearance
+from hippofed_model.metrics.scoring import Scores
+from hippofed_model.plan import Budget, Plan
 from hippofed_model.plans import AnyPlan
 from hippofed_model.scales import Scale
 from hippofed_model.secure_sum.messages import Masking, MaskingReply
@@ -18,27 +20,43 @@ from hippofed_model.statistics import Inventory, Statistics
 from hippofed_model.sums import Array, Sums
 
 Kind = Literal[
-    "preflight", "describe", "statistics", "load", "train", "validate", "calibrate", "test", "release", "keys", "unmask"
+    "preflight",
+    "terms",
+    "describe",
+    "statistics",
+    "baselines",
+    "load",
+    "train",
+    "validate",
+    "calibrate",
+    "test",
+    "resample",
+    "release",
+    "keys",
+    "unmask",
 ]
-SUMMED: frozenset[Kind] = frozenset({"statistics", "train", "validate", "calibrate", "test"})
-UNANIMOUS: frozenset[Kind] = frozenset({"describe", "statistics"})
-"""These need every site: the passes of the statistics must all cover the same people."""
+SUMMED: frozenset[Kind] = frozenset({"statistics", "baselines", "train", "validate", "calibrate", "test", "resample"})
+UNANIMOUS: frozenset[Kind] = frozenset({"terms", "describe", "statistics", "baselines", "resample"})
+"""These need every site that is asked: the passes of one computation must all cover the same people."""
 
 MESSAGE_TYPES: dict[Kind, str] = {
-    "preflight": "query",
-    "describe": "query",
-    "statistics": "query",
-    "load": "query",
+    **dict.fromkeys(get_args(Kind), "query"),
+    **dict.fromkeys(("validate", "calibrate", "test", "resample", "release"), "evaluate"),
     "train": "train",
-    "validate": "evaluate",
-    "calibrate": "evaluate",
-    "test": "evaluate",
-    "release": "evaluate",
-    "keys": "query",
-    "unmask": "query",
 }
 
-ErrorCode = Literal["not_ready", "not_loaded", "no_keys", "refused", "not_finite", "out_of_range", "overdue", "failed"]
+ErrorCode = Literal[
+    "not_ready",
+    "not_loaded",
+    "no_keys",
+    "refused",
+    "over_budget",
+    "not_private",
+    "not_finite",
+    "out_of_range",
+    "overdue",
+    "failed",
+]
 
 ERRORS: dict[ErrorCode, str] = {
     "not_ready": "has not prepared its records for this run",
@@ -46,6 +64,8 @@ ERRORS: dict[ErrorCode, str] = {
     "no_keys": "does not hold the keys of this sum",
     "out_of_range": "computed numbers too large for the secure sum; lower the stage's learning_rate",
     "refused": "refused the task under its policy",
+    "over_budget": "has too little of its privacy budget left",
+    "not_private": "cannot train this model with differential privacy: it has BatchNorm, or updates_per_sample above 1",
     "not_finite": "computed numbers that are not finite; lower the stage's learning_rate",
     "overdue": "is too slow for the deadline",
     "failed": "failed; the cause is in its own log",
@@ -128,7 +148,9 @@ class Task(Settings):
         base: Digest of the weights that the stage starts from, which a `load` task delivers.
         inventory: The federation's measures, which fix the layout of the statistics.
         scales: For a `statistics` task, what the passes before it found.
-        release: The diagnostic tasks whose per-site results are asked for.
+        statistics: For a `baselines` task, the statistics with the baselines' weights so far.
+        privacy: For a `describe` task, the budget of the whole run.
+        clearance: For a `release` task, what is safe to release beside the other sites' figures.
         allowance: The seconds after which the server no longer counts a reply, so the site gives up.
     """
 
@@ -143,7 +165,9 @@ class Task(Settings):
     inventory: Inventory | None = None
     scales: dict[str, Scale] = {}  # noqa: RUF012
     spec: ModelSpec | None = None
-    release: list[str] = []  # noqa: RUF012
+    statistics: Statistics | None = None
+    privacy: Budget | None = None
+    clearance: Clearance | None = None
     masking: Masking = Masking()
 
     @property
@@ -153,12 +177,16 @@ class Task(Settings):
 
 
 class Reply(Settings):
-    """The part of a site's answer that is not summed. No field takes free text."""
+    """The part of a site's answer that is not summed. No field takes free text. `clearance` stays at the gate."""
 
     error: ErrorCode | None = None
     status: Status | None = None
     inventory: Inventory | None = None
-    results: dict[str, TaskResult] = {}  # noqa: RUF012
+    privacy: Budget | None = None
+    scores: Scores | None = None
+    cohort: Cohort | None = None
+    epsilon: float | None = None
+    clearance: Clearance | None = None
     masking: MaskingReply = MaskingReply()
 
 

@@ -3,12 +3,12 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Annotated
 
 import numpy as np
 from pydantic import StringConstraints
 
-from hippofed_model.clinical.anatomy import REGIONS
 from hippofed_model.clinical.measures import NAME_PATTERN, measure, restates_label
 from hippofed_model.clinical.norms import People, Scales, VolumeNorm, expected_range, fit_norms, regression_sums
 from hippofed_model.errors import HippofedError, suggest
@@ -25,15 +25,21 @@ ScaleKey = Annotated[str, StringConstraints(pattern=rf"^{NAME_PATTERN}(@[a-z0-9]
 def is_input(name: str, plan: Plan) -> bool:
     if name in plan.exclude:
         return False
-    return not restates_label(name) if plan.inputs is None else name in plan.inputs
+    return name in plan.inputs if isinstance(plan.inputs, list) else not restates_label(name)
 
 
-class Inventory(Settings):
-    """The names of what a site, or the federation, can offer, and its policy's minimum; nothing about patients."""
+class Holdings(Settings):
+    """The names of what a site's people have."""
 
     scale_keys: list[ScaleKey]
     regions: list[ScaleKey]
     scans: bool
+    questions: bool = False
+
+
+class Inventory(Holdings):
+    """What a site, or the federation, can offer, and its policy's minimum."""
+
     synthetic: bool
     min_people: int
 
@@ -41,24 +47,34 @@ class Inventory(Settings):
     def union(cls, parts: Sequence["Inventory"]) -> "Inventory":
         return cls(
             scale_keys=sorted({key for part in parts for key in part.scale_keys}),
-            regions=[region for region in REGIONS if any(region in part.regions for part in parts)],
+            regions=sorted({region for part in parts for region in part.regions}),
             scans=any(part.scans for part in parts),
+            questions=any(part.questions for part in parts),
             synthetic=any(part.synthetic for part in parts),
             min_people=max(part.min_people for part in parts),
         )
 
-    def for_plan(self, plan: Plan) -> "Inventory":
+    def for_plan(self, plan: Plan, sites: Sequence["Inventory"]) -> "Inventory":
         """Keep the plan's inputs. A name that no site has is most likely misspelt."""
-        offered = {key.partition("@")[0] for key in self.scale_keys} | ({SCAN} if self.scans else set())
-        for name in [*(plan.inputs or []), *(name for name in plan.exclude if not measure(name).known)]:
+        offered = self._names(self.scale_keys)
+        named = plan.inputs if isinstance(plan.inputs, list) else []
+        for name in [*named, *(name for name in plan.exclude if not measure(name).known)]:
             if name not in offered:
                 raise HippofedError(
-                    f"The plan names the measure '{name}', which no site has for its training people."
-                    f"{suggest(name, offered)} `hippofed site visits SITE.yaml` shows a site's measures."
+                    f"The plan names the measure '{name}', which no site has for its training people, or for enough "
+                    f"of them under differential privacy.{suggest(name, offered)} "
+                    "`hippofed site visits SITE.yaml` shows a site's measures."
                 )
-        scans = self.scans and is_input(SCAN, plan)
-        keys = [key for key in self.scale_keys if is_input(key.partition("@")[0], plan)]
-        return self.model_copy(update={"scale_keys": keys, "regions": self.regions if scans else [], "scans": scans})
+        if plan.inputs == "shared":
+            offered.intersection_update(*(site._names(self.scale_keys) for site in sites))
+        inputs = {name for name in offered if is_input(name, plan)}
+        keys, scans = [key for key in self.scale_keys if key.partition("@")[0] in inputs], SCAN in inputs
+        min_people = max(site.min_people for site in sites)
+        kept = {"scale_keys": keys, "regions": self.regions if scans else [], "scans": scans, "min_people": min_people}
+        return self.model_copy(update=kept)
+
+    def _names(self, keys: Sequence[str]) -> set[str]:
+        return {key.partition("@")[0] for key in self.scale_keys if key in keys} | ({SCAN} if self.scans else set())
 
 
 class Statistics(Settings):
@@ -71,7 +87,8 @@ class Statistics(Settings):
         volume_norms: Regressions, for the volumes that enough controls have.
         answers: The diagnoses that the model can tell apart; empty if the labels allow none.
         priors: The share of each answer.
-        private: Whether any site trains with differential privacy, so that no loss may compare people.
+        private: Whether the run has differential privacy, so that no loss may compare people.
+        baselines: The weights of each plain regression, by answer.
     """
 
     measures: list[str]
@@ -84,7 +101,9 @@ class Statistics(Settings):
     scans: bool
     regions: list[str]
     synthetic: bool
+    questions: bool = False
     private: bool = False
+    baselines: dict[str, list[list[float]]] = {}  # noqa: RUF012
 
     def norm(self, name: str, visit: Visit) -> Scale | None:
         """Return what to expect of a control; for a volume, one of this age, sex and head size at this site."""
@@ -115,62 +134,111 @@ def _weighted(people: People, keys: Sequence[str]) -> Iterator[tuple[int, str, f
         yield from ((position[key], key, 1 / repeats[key], value) for key, value in pairs if key in position)
 
 
-def _magnitudes(people: People, keys: Sequence[str], scales: Scales) -> Sums:
-    """Fixed-point sums hold a limited range, so a first pass finds each measure's order of magnitude."""
-    table = np.zeros((len(keys), 2))
-    for position, _, weight, value in _weighted(people, keys):
-        table[position] += (weight, weight * math.log2(abs(value))) if abs(value) > 1e-12 else 0
-    return {"magnitudes": table}
+def controls(people: People) -> People:
+    return [[visit for visit in visits if visit.diagnosis == "CN"] for visits in people]
 
 
-def _moments(people: People, keys: Sequence[str], units: Scales) -> Sums:
-    controls = [[visit for visit in visits if visit.diagnosis == "CN"] for visits in people]
-    sums: Sums = {"everyone": np.zeros((len(keys), 3)), "controls": np.zeros((len(keys), 3))}
-    for name, group in (("everyone", people), ("controls", controls)):
-        for position, key, weight, value in _weighted(group, keys):
-            z = units[key].z(value)
-            sums[name][position] += (weight, weight * z, weight * z * z)
+def _counts(people: People, keys: Sequence[str], scales: Scales) -> Sums:
+    """Counts come first, so that no value of a measure that too few people have is ever summed."""
+    sums: Sums = {"everyone": np.zeros(len(keys)), "controls": np.zeros(len(keys))}
+    for name, group in (("everyone", people), ("controls", controls(people))):
+        for position, _, weight, _ in _weighted(group, keys):
+            sums[name][position] += weight
     labels = [sum(v.diagnosis == label for v in visits) / len(visits) for visits in people for label in CLASSES]
     return {**sums, "labels": np.reshape(labels, (-1, len(CLASSES))).sum(0), "people": np.array([float(len(people))])}
 
 
+def _magnitudes(people: People, keys: Sequence[str], wanted: Scales) -> Sums:
+    """Fixed-point sums hold a limited range, so this pass finds each measure's order of magnitude."""
+    table = np.zeros((len(wanted), 2))
+    for position, _, weight, value in _weighted(people, list(wanted)):
+        table[position] += (weight, weight * math.log2(abs(value))) if abs(value) > 1e-12 else 0
+    return {"table": table}
+
+
+def _moments(people: People, keys: Sequence[str], units: Scales) -> Sums:
+    table = np.zeros((len(units), 3))
+    for position, key, weight, value in _weighted(people, list(units)):
+        z = units[key].z(value)
+        table[position] += (weight, weight * z, weight * z * z)
+    return {"table": table}
+
+
 PASSES: dict[str, Callable[[People, Sequence[str], Scales], Sums]] = {
+    "counts": _counts,
     "magnitudes": _magnitudes,
     "moments": _moments,
+    "controls": lambda people, keys, units: _moments(controls(people), keys, units),
     "volumes": lambda people, keys, scales: regression_sums(people, scales),
 }
 """What a site sums over its training people in each pass, given the scales that the passes before it found."""
 
 
+def unmasked_pass(step: str, people: People, keys: Sequence[str], scales: Scales, min_people: int) -> Sums:
+    """Run a pass whose sums the server will read as this site's own, leaving out whatever too few people have."""
+    if step == "counts":
+        return {name: n * (n.round() >= min_people) for name, n in _counts(people, keys, scales).items()}
+    people = controls(people) if step in ("controls", "volumes") else people
+    having = Counter(key for visits in people for key in {scale_key(name, v) for v in visits for name in v.values})
+
+    def without_rare(visit: Visit) -> Visit:
+        return replace(
+            visit, values={n: v for n, v in visit.values.items() if having[scale_key(n, visit)] >= min_people}
+        )
+
+    return PASSES[step]([list(map(without_rare, visits)) for visits in people], keys, scales)
+
+
 def gather(inventory: Inventory, summed: Callable[[str, dict[str, Scale]], Sums]) -> Statistics:
     """Work out the statistics. `summed` runs one of the `PASSES` at every site and adds the results."""
-    units = {
-        key: Scale(0, 2.0 ** round(logs / people) if people else 1, 0)
-        for key, (people, logs) in zip(
-            inventory.scale_keys, summed("magnitudes", {})["magnitudes"].tolist(), strict=True
-        )
-    }
-    totals = summed("moments", units)
-    if not totals["people"][0]:
+    counts, least = summed("counts", {}), inventory.min_people
+    people = counts["people"].item()
+    if not people:
         raise HippofedError("No site has anyone in its training split. Add records.")
-    scales = _scales(totals["everyone"], units, inventory.min_people)
-    if not scales and not inventory.scans:
+    common, among_controls = (
+        [key for key, count in zip(inventory.scale_keys, counts[group], strict=True) if round(count) >= least]
+        for group in ("everyone", "controls")
+    )
+    magnitudes = summed("magnitudes", dict.fromkeys(common, Scale(0, 1, 0)))["table"].tolist()
+    units = {
+        key: Scale(0, 2.0 ** round(logs / nonzero) if nonzero else 1, 0)
+        for key, (nonzero, logs) in zip(common, magnitudes, strict=True)
+    }
+    scales = _scales(summed("moments", units)["table"], units, least)
+    if not scales and not inventory.scans and not inventory.questions:
         raise HippofedError(
-            f"There is nothing to train on: no scans, and no measure that varies over {inventory.min_people} or more "
+            f"There is nothing to train on: no scans, and no measure that varies over {least} or more "
             "training people. Check `columns` and `measures` in the site files, and `inputs` in the plan."
         )
-    has_volumes = any(measure(key).kind == "volume" for key in scales)
-    shares = _answers(dict(zip(CLASSES, totals["labels"].tolist(), strict=True)))
+    units = {key: units[key] for key in among_controls}
+    norms = _scales(summed("controls", units)["table"], units, least)
+    normed = {key: scale for key, scale in scales.items() if key in units or measure(key).kind != "volume"}
+    has_volumes = any(measure(key).kind == "volume" for key in normed)
+    volume_norms = fit_norms(summed("volumes", normed), normed, least) if has_volumes else {}
+    labels = dict(zip(CLASSES, counts["labels"].tolist(), strict=True))
+    return assemble(inventory, scales, norms, volume_norms, labels, people)
+
+
+def assemble(
+    inventory: Inventory,
+    scales: dict[str, Scale],
+    norms: dict[str, Scale],
+    volume_norms: dict[str, VolumeNorm],
+    labels: dict[str, float],
+    people: float,
+) -> Statistics:
+    shares = _answers(labels)
     return Statistics(
         measures=sorted({key.partition("@")[0] for key in scales}),
         scales=scales,
-        norms=_scales(totals["controls"], units, inventory.min_people),
-        volume_norms=fit_norms(summed("volumes", scales), scales, inventory.min_people) if has_volumes else {},
+        norms=norms,
+        volume_norms=volume_norms,
         answers=list(shares),
         priors=[count / sum(shares.values()) for count in shares.values()],
-        people=round(totals["people"][0]),
+        people=round(people),
         scans=inventory.scans,
         regions=inventory.regions,
+        questions=inventory.questions,
         synthetic=inventory.synthetic,
     )
 

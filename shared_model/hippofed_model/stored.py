@@ -1,4 +1,4 @@
-"""Small versioned JSON files, readable by their owner alone."""
+"""Versioned JSON files, readable by their owner alone."""
 
 from pathlib import Path
 from typing import Self
@@ -8,7 +8,9 @@ from pydantic import ValidationError
 
 from hippofed_model.errors import HippofedError
 from hippofed_model.files import FORMAT, read_text, require_format, write_atomically
-from hippofed_model.settings import MAX_BYTES, Settings
+from hippofed_model.settings import Settings
+
+MAX_BYTES = 64 << 20
 
 
 class Stored(Settings):

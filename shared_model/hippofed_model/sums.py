@@ -31,4 +31,4 @@ def total(parts: Iterable[Mapping[str, Array]]) -> Sums:
 
 def fraction(pair: Array) -> float | None:
     """Return a summed (numerator, denominator) as their ratio, or None if nothing was counted."""
-    return float(pair[0] / pair[1]) if pair[1] else None
+    return float(pair[0] / pair[1]) if pair[1] > 0 else None

@@ -39,10 +39,11 @@ def simulate(plan: Plan, files: Sequence[SiteFile], out: Path, split: int | None
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise HippofedError(f"Two sites are called '{repeated[0]}'. Give each its own `name` in its site file.")
     members.sort(key=lambda member: member[0].name)  # rounding depends on the order of a sum
-    if plan.secure_sum and (minimum := max(file.policy.min_contributors for file in files)) > len(names):
+    members_count = len(names) - len(plan.external)
+    if plan.secure_sum and (minimum := max(file.policy.min_contributors for file in files)) > members_count:
         log.warning(
             "A deployment would refuse this run: `policy.min_contributors` is %d, and it has %d site%s.",
-            *(minimum, len(names), "s" * (len(names) > 1)),
+            *(minimum, members_count, "s" * (members_count > 1)),
         )
     slots = cache(ModelSlot)
     devices = [resolve_device(file.device) for file, _ in members]
@@ -50,7 +51,7 @@ def simulate(plan: Plan, files: Sequence[SiteFile], out: Path, split: int | None
     with exclusive(out):
         store = RunStore(out, plan, names)
         sites = [
-            Site(_accepting(file, plan, len(members)), slots(device))
+            Site(_accepting(file, plan, members_count), slots(device))
             for (file, _), device in zip(members, devices, strict=True)
         ]
         for site, (_, read) in zip(sites, members, strict=True):

@@ -30,6 +30,7 @@ policy:
   min_people: 10            # no result about fewer people is released
   secure_sum: true          # send updates and statistics only masked
   min_contributors: 3       # and only into sums over at least this many sites
+  privacy:                  # differential privacy over all runs, such as {epsilon: 8, delta: 1e-5, per_run: 4}
   release_results: true     # this site's own test results; false keeps them inside the overall figures
   approve_plans: true       # each plan waits for `hippofed site approve`; false accepts any that these settings allow
   recipes: [emad, classifier, logic]  # the recipes that this site will train
@@ -37,3 +38,5 @@ policy:
   models:                   # the pretrained models that this site will load
     - HuggingFaceTB/SmolLM2-135M-Instruct
     - sentence-transformers/all-MiniLM-L6-v2
+    - facebook/dinov2-small
+  writer_hosts: []          # hosts beyond this machine whose model may read records to write reference reports

@@ -64,14 +64,14 @@ def records(inspection: Inspection) -> Iterator[Finding]:
 def labels(inspection: Inspection) -> Iterator[Finding]:
     visits = inspection.records.visits
     classes = {visit.diagnosis for visit in visits if visit.diagnosis}
-    if visits and len(classes) < 2:
+    if visits and len(classes) < 2 and not any(visit.question for visit in visits):
         have = f"Every diagnosis is {classes.pop()}" if classes else "No visit has a diagnosis"
         yield Finding("warning", f"{have}. The site can train with others, but its own AUC cannot be scored.")
 
 
 def people(inspection: Inspection) -> Iterator[Finding]:
     visits, minimum = inspection.records.visits, inspection.site.policy.min_people
-    tested = {visit.subject for visit in visits if split_of(visit.subject, 0) == "test"}
+    tested = {visit.subject for visit in visits if (visit.split or split_of(visit.subject, 0)) == "test"}
     if visits and len(tested) < minimum:
         yield Finding(
             "warning",

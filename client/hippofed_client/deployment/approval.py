@@ -5,6 +5,7 @@ import hashlib
 from hippofed_client.deployment.connection import service_folder
 from hippofed_client.site_file import SiteFile
 from hippofed_model.plans import AnyPlan
+from hippofed_model.privacy.accounting import strictest
 from hippofed_model.secure_sum.participant import fingerprint
 from hippofed_model.stored import Stored
 
@@ -58,11 +59,16 @@ class Approvals:
 
     def summary(self, request: Request) -> str:
         plan, policy, pinned = request.plan, self._site.policy, self.roster
-        inputs = ", ".join(plan.inputs) if plan.inputs is not None else "the scan and every measure but the label's own"
-        released = f"this site's test figures, each for {policy.min_people} or more people"
+        inputs = (
+            ", ".join(plan.inputs)
+            if isinstance(plan.inputs, list)
+            else "the scan and every measure but the label's own"
+        )
+        released = f"this site's test figures and its cohort's summary, each for {policy.min_people} or more people"
+        budget = strictest([plan.privacy, policy.run_budget])
         rows = {
             "Plan": f"{plan.recipe}, preset {plan.preset}, seed {plan.seed} ({request.plan_digest[:8]})",
-            "Sites": ", ".join(request.sites),
+            "Sites": ", ".join(site + " (only tests)" * (site in plan.external) for site in request.sites),
             "Inputs": inputs + f"; not {', '.join(plan.exclude)}" * bool(plan.exclude),
             "Models": ", ".join(plan.pretrained_models) or "none downloaded",
             **{
@@ -72,6 +78,7 @@ class Approvals:
             },
             "Shared": "the names of this site's measures; statistics, model updates and scores, "
             + ("readable only as sums over the sites" if plan.secure_sum else "WHICH THE SERVER CAN READ SITE BY SITE"),
+            "Privacy": f"epsilon {budget.epsilon:g}, delta {budget.delta:g}" if budget else "no differential privacy",
             "Released": released if policy.release_results else "no figure of this site alone",
             "Roster": f"{fingerprint(request.roster)} ({', '.join(sorted(request.roster))})",
         }

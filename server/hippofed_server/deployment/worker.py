@@ -58,7 +58,7 @@ def _carry_out(order: Order, folder: Path, grid: SuperLinkGrid, link: LiveLink) 
     federation = Federation(link, store, quorum)
     if not (folder / "results.json").exists():
         server_app(store, lambda _: federation)(grid, grid.context)
-    hand_out(federation, store.id, load_model(folder, torch.device("cpu")), FINAL)
+    hand_out(federation, store.id, load_model(folder, torch.device("cpu")), FINAL, link.sites)
     if missed := [site for site in link.sites if link.states.get(site)]:
         log.warning("The model did not reach %s. `hippofed resume` sends it again.", ", ".join(missed))
 
@@ -95,7 +95,7 @@ def _preflight(order: Order, store: RunStore, link: LiveLink) -> int:
 
 
 def _quorum(order: Order, min_contributors: int) -> int:
-    sites = len(order.sites)
+    sites = len(order.sites) - len(order.plan.external)
     # The secure sum can recover from dropouts only while more than half of the sites answer.
     least = max(min_contributors, sites // 2 + 1) if order.plan.secure_sum else 1
     quorum = order.quorum or max(least, sites // 2 + 1)

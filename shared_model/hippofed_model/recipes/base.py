@@ -11,7 +11,8 @@ from torch import Tensor, nn
 from hippofed_model.case import Case
 from hippofed_model.example import Example
 from hippofed_model.finding import MAIN, Finding
-from hippofed_model.metrics.diagnosis import TASKS
+from hippofed_model.metrics.scoring import Scoring
+from hippofed_model.metrics.tasks import TASKS
 from hippofed_model.plan import Schedule
 from hippofed_model.protocol import ModelSpec
 from hippofed_model.sums import Array
@@ -116,6 +117,11 @@ class Recipe(ABC):
     def figure_shapes(self) -> dict[str, tuple[int, ...]]:
         """Name the figures that a finding may have, each with its shape: () for a number."""
         return {}
+
+    def scoring(self, *, private: bool) -> Scoring:
+        statistics = self.spec.statistics
+        predictors = {**self.predictors(), **dict.fromkeys(statistics.baselines, tuple(TASKS))}
+        return Scoring(predictors, statistics.answers, self.figure_shapes(), private)
 
     @abstractmethod
     def test(self, examples: Sequence[Example]) -> list[Finding]:
