@@ -21,3 +21,10 @@ def resolve_device(name: str) -> torch.device:
     if (device.type == "cuda" and device.index >= gpus) or (name == "mps" and not torch.backends.mps.is_available()):
         raise HippofedError(f"This machine has no device '{name}' (CUDA GPUs found: {gpus}). Set `device: auto`.")
     return device
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    """Whether the device multiplies bfloat16 in hardware. Emulated, it is slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device)[0] >= 8
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()

@@ -2,18 +2,22 @@
 
 Each returns its top layer's output, which feeds the report, and its trunk's, from below that layer. The diagnosis and
 grounding heads read the trunk. RFT trains top layers only, so it cannot disturb those heads.
+
+With `bfloat16`, products are taken in it where the device can; weights and outputs stay float32. With `checkpointing`,
+each layer is recomputed in the backward pass.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from monai.networks.nets import ViT
+import torch
 from torch import Tensor, nn
-from transformers import AutoModel, BertConfig, BertModel
 
-from hippofed_model.errors import HippofedError
-from hippofed_model.networks.pretrained import load_pretrained
+from hippofed_model.devices import has_bfloat16
+from hippofed_model.networks.kernels import recomputed
+from hippofed_model.networks.pretrained import layers_of, load_pretrained, recompute_layers
 from hippofed_model.networks.tokens import PretrainedTokeniser, Tokeniser, WordTokeniser, pad
+from hippofed_model.networks.transformer import Patches, ScanBlock, ScratchBert
 from hippofed_model.presets import Preset
 
 
@@ -23,26 +27,24 @@ class ScanTokens(NamedTuple):
 
 
 class ScanEncoder(nn.Module):
-    def __init__(self, preset: Preset) -> None:
+    def __init__(self, preset: Preset, *, bfloat16: bool = False, checkpointing: bool = False) -> None:
         super().__init__()
         self.width = preset.vision_width
         self.side = preset.overview // preset.patch
-        self.vit = ViT(
-            in_channels=1,
-            img_size=preset.overview,
-            patch_size=preset.patch,
-            hidden_size=self.width,
-            mlp_dim=2 * self.width,
-            num_layers=preset.vision_layers,
-            num_heads=self.width // 32,
-        )
+        self.patches = Patches(self.side, preset.patch, self.width)
+        self.blocks = nn.ModuleList(ScanBlock(self.width) for _ in range(preset.vision_layers))
+        self.norm = nn.LayerNorm(self.width)
+        self._bfloat16, self._checkpointing = bfloat16, checkpointing
 
     def last_layer(self) -> list[nn.Module]:
-        return [self.vit.blocks[-1], self.vit.norm]
+        return [self.blocks[-1], self.norm]
 
     def forward(self, overview_BXYZ: Tensor) -> ScanTokens:
-        top_BTD, layers = self.vit(overview_BXYZ[:, None])
-        return ScanTokens(top_BTD, layers[-2])
+        with _precision(overview_BXYZ.device, self._bfloat16):
+            states_BTD = self.patches(overview_BXYZ)
+            for block in self.blocks:
+                trunk_BTD, states_BTD = states_BTD, (recomputed(block) if self._checkpointing else block)(states_BTD)
+            return ScanTokens(self.norm(states_BTD), trunk_BTD)
 
 
 class TextTokens(NamedTuple):
@@ -55,40 +57,44 @@ class TextTokens(NamedTuple):
 
 
 class TextEncoder(nn.Module):
-    def __init__(self, name: str | None, vocabulary: Sequence[str]) -> None:
+    def __init__(
+        self, name: str | None, vocabulary: Sequence[str], *, bfloat16: bool = False, checkpointing: bool = False
+    ) -> None:
         super().__init__()
         self.tokeniser: Tokeniser
+        self.network: Any
         if name:
-            self.network, tokeniser = load_pretrained(AutoModel, name)
+            self.network, tokeniser = load_pretrained("AutoModel", name)
             self.tokeniser = PretrainedTokeniser(tokeniser, add_special_tokens=True)
+            if checkpointing:
+                recompute_layers(self.network)
         else:
-            config = BertConfig(
-                vocab_size=len(vocabulary),
-                hidden_size=64,
-                intermediate_size=128,
-                num_hidden_layers=2,
-                num_attention_heads=2,
-                max_position_embeddings=512,
-            )
-            self.network = BertModel(config, add_pooling_layer=False)
+            self.network = ScratchBert(len(vocabulary))
             self.tokeniser = WordTokeniser(vocabulary)
-        self.width: int = self.network.config.hidden_size
+        self.width: int = self.network.config.hidden_size if name else ScratchBert.width
+        self._longest = (self.network.config.max_position_embeddings if name else ScratchBert.longest) - 2
+        self._pretrained, self._bfloat16 = bool(name), bfloat16
 
     def last_layer(self) -> list[nn.Module]:
-        depth = self.network.config.num_hidden_layers
-        for module in self.network.modules():
-            if isinstance(module, nn.ModuleList) and len(module) == depth > 1:
-                return [module[-1]]
-        raise HippofedError("The text encoder must be a stack of two or more separate layers, as BERT is.")
+        return [(layers_of(self.network) if self._pretrained else self.network.layers)[-1]]
 
     def tokenise(self, texts: Sequence[str]) -> tuple[Tensor, Tensor]:
-        limit = self.network.config.max_position_embeddings - 2
-        return pad([self.tokeniser.encode(text)[:limit] for text in texts], self.network.device)
+        device = self.network.get_input_embeddings().weight.device
+        return pad([self.tokeniser.encode(text)[: self._longest] for text in texts], device)
 
     def forward(self, tokens_BT: Tensor, real_BT: Tensor) -> TextTokens:
-        output = self.network(input_ids=tokens_BT, attention_mask=real_BT.long(), output_hidden_states=True)
-        return TextTokens(output.last_hidden_state, output.hidden_states[-2], real_BT)
+        if not self._pretrained:
+            top_BTD, trunk_BTD = self.network(tokens_BT, real_BT)
+            return TextTokens(top_BTD, trunk_BTD, real_BT)
+        with _precision(tokens_BT.device, self._bfloat16):
+            output = self.network(input_ids=tokens_BT, attention_mask=real_BT.long(), output_hidden_states=True)
+        return TextTokens(output.last_hidden_state.float(), output.hidden_states[-2].float(), real_BT)
 
     def read(self, texts: Sequence[str]) -> TextTokens:
         encoded: TextTokens = self(*self.tokenise(texts))
         return encoded
+
+
+def _precision(device: torch.device, bfloat16: bool) -> torch.autocast:
+    """Casts are not cached, since a companion may swap the weights between two passes."""
+    return torch.autocast(device.type, torch.bfloat16, enabled=bfloat16 and has_bfloat16(device), cache_enabled=False)
