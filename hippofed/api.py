@@ -5,7 +5,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from hippofed_client.site_file import SiteFile
     from hippofed_model.case import Case
+    from hippofed_server.report.run import Comparison
 
 
 def simulate(
@@ -23,7 +25,7 @@ def simulate(
         sites: Site files.
         out: The run's folder.
         split: Deal the one site's people into this many virtual sites.
-        preset: "tiny" or "small", where the plan names none.
+        preset: "tiny", "small" or "paper", where the plan names none.
 
     Returns:
         What `out`/results.json holds.
@@ -31,15 +33,56 @@ def simulate(
     Raises:
         HippofedError: With the cause and the remedy.
     """
-    from hippofed_client.site_file import load_site_file
     from hippofed_model.plans import load_plan
 
-    checked = load_plan(plan, preset)
-    files = [load_site_file(Path(site)) for site in ([sites] if isinstance(sites, str | Path) else sites)]
+    checked, files = load_plan(plan, preset), _site_files(sites)
 
     from hippofed_sim import simulation
 
     return simulation.simulate(checked, files, Path(out), split)
+
+
+def compare(
+    plan: str | Path | dict[str, Any] | None = None,
+    *,
+    sites: Sequence[str | Path],
+    out: str | Path,
+    split: int | None = None,
+    preset: str | None = None,
+    seeds: int = 3,
+    only: Sequence[str] | None = None,
+) -> "Comparison":
+    """Train a plan federated, pooled, at each site alone and without each site, and test every model at every site.
+
+    The arguments are those of `simulate`, with `seeds`, how many to run, and `only`, some of "pooled", "local" and
+    "leave-one-out". The result's `values(model, site, task)` gives each seed's AUC.
+    """
+    from hippofed_model.plans import load_plan
+
+    checked, files = load_plan(plan, preset), _site_files(sites)
+
+    from hippofed_sim import comparison
+
+    return comparison.compare(checked, files, Path(out), split=split, seeds=seeds, kinds=only or comparison.KINDS)
+
+
+def evaluate(run: str | Path, *, sites: Sequence[str | Path], out: str | Path | None = None) -> dict[str, Any]:
+    """Score a finished model on other sites. Return what `out`/results.json holds.
+
+    Everyone at a new site is tested; at a site that trained the model, only its test people.
+    """
+    files = _site_files(sites)
+
+    from hippofed_sim import evaluation
+
+    folder = Path(out) if out else Path(run) / "evaluations" / "+".join(file.name for file in files)[:200]
+    return evaluation.evaluate(Path(run), files, folder)
+
+
+def _site_files(sites: Sequence[str | Path]) -> list["SiteFile"]:
+    from hippofed_client.site_file import load_site_file
+
+    return [load_site_file(Path(site)) for site in ([sites] if isinstance(sites, str | Path) else sites)]
 
 
 def diagnose(

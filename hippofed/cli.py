@@ -12,6 +12,17 @@ import typer
 from hippofed import api, deployment_commands
 from hippofed.audit_commands import audit
 from hippofed.mri_commands import mri
+from hippofed.run_commands import (
+    OptionalPlan,
+    Preset,
+    Sites,
+    Split,
+    compare,
+    evaluate,
+    plan_check,
+    report,
+    site_baseline,
+)
 from hippofed.service_commands import bundle, serve
 from hippofed.site_commands import site
 from hippofed_model.errors import HippofedError
@@ -22,7 +33,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-plan = typer.Typer(help="Write a training plan.", no_args_is_help=True)
+plan = typer.Typer(help="Write or check a training plan.", no_args_is_help=True)
 app.add_typer(site, name="site")
 app.add_typer(plan, name="plan")
 
@@ -48,7 +59,8 @@ def demo(
     program = "hippofed" if sys.argv[0].endswith(".py") else sys.argv[0]
     command = [program, "diagnose", str(out), "--clinical", str(done.patient), "--scan", str(done.scan), "--aligned"]
     command += ["--html", str(out / "case.html")]
-    print(f"\nNext, for a page on which each sentence shows its evidence and anatomy:\n  {shlex.join(command)}")
+    print(f"\nThe run's report: {out / 'report.html'}")
+    print(f"Next, for a page on which each sentence shows its evidence and anatomy:\n  {shlex.join(command)}")
 
 
 @app.command()
@@ -60,18 +72,12 @@ def synthesise(folder: Annotated[Path, typer.Argument(metavar="DIR")], people: P
 
 
 @app.command()
-def simulate(
-    site: Annotated[list[Path], typer.Option(help="A site file. Repeat it for each site.", metavar="SITE.yaml")],
-    out: Out,
-    plan: Annotated[Path | None, typer.Argument(help="Without one, the default EMAD plan.", metavar="[PLAN]")] = None,
-    split: Annotated[int | None, typer.Option(help="Deal one site's people into N virtual sites.", metavar="N")] = None,
-    preset: Annotated[str | None, typer.Option(help="tiny (the default), small or paper.")] = None,
-) -> None:
+def simulate(sites: Sites, out: Out, plan: OptionalPlan = None, split: Split = None, preset: Preset = None) -> None:
     """Train a plan over virtual sites on this machine."""
     from hippofed.display import show_results
 
-    show_results(api.simulate(plan, sites=site, out=out, split=split, preset=preset))
-    print(f"All figures are in {out / 'results.json'}")
+    show_results(api.simulate(plan, sites=sites, out=out, split=split, preset=preset))
+    print(f"All figures are in {out / 'report.html'} and {out / 'results.json'}")
 
 
 @app.command()
@@ -113,9 +119,11 @@ def plan_init(
     print(f"Wrote {path}. Run it with: hippofed simulate {shlex.quote(str(path))} --site SITE.yaml --out RUN")
 
 
-for command in (mri, serve, bundle):
+for command in (compare, evaluate, report, mri, serve, bundle):
     app.command()(command)
 site.command()(audit)
+site.command("baseline")(site_baseline)
+plan.command("check")(plan_check)
 deployment_commands.register(app, site)
 
 

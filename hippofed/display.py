@@ -7,6 +7,8 @@ from rich.table import Table
 
 if TYPE_CHECKING:
     from hippofed_model.case import Case
+    from hippofed_server.report import parts
+    from hippofed_server.report.run import Comparison
 
 
 def _figure(value: float | None) -> str:
@@ -46,6 +48,24 @@ def show_results(results: dict[str, Any]) -> None:
     if privacy := results["privacy"]:
         spent = ", ".join(f"{site} {_figure(epsilon)}" for site, epsilon in privacy["epsilon"].items())
         console.print(f"These figures are noised. Epsilon spent, at delta {privacy['budget']['delta']:g}: {spent}")
+
+
+def show_table(table: "parts.Table") -> None:
+    from hippofed_server.report.parts import shown
+
+    console = Console(markup=False, highlight=False, emoji=False)
+    console.width = max(console.width, 120)
+    laid_out = Table(*table.headings, box=None, pad_edge=False)
+    for row in table.rows:
+        laid_out.add_row(*map(shown, row))
+    console.print(f"\n{table.caption}", style="bold")
+    console.print(laid_out)
+
+
+def show_comparison(comparison: "Comparison") -> None:
+    for table in comparison.tables(brief=True):
+        show_table(table)
+    print(f"\n{comparison.notice}")
 
 
 def show_case(case: "Case") -> None:

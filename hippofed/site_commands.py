@@ -79,22 +79,63 @@ def visits(path: Annotated[Path, typer.Argument(metavar="SITE.yaml")]) -> None:
 def check(
     path: Annotated[Path, typer.Argument(metavar="SITE.yaml")],
     max_scans: Annotated[int, typer.Option(help="Prepare and draw at most this many scans.", min=0)] = 100,
+    plan: Annotated[Path | None, typer.Option(help="Also show what this plan would release and cost.")] = None,
     html: Annotated[
-        Path | None, typer.Option(help="Where to write the page. By default, in the work folder.", metavar="FILE")
+        Path | None, typer.Option(help="Where to write the page; with --plan, the sheet to sign.", metavar="FILE")
     ] = None,
 ) -> None:
     """Report every problem, what was left out and why, and what would be shared. Nothing leaves this machine."""
+    from hippofed_client.check import sheet
     from hippofed_client.check.checks import inspect_site
     from hippofed_client.check.summary import as_text, write_page
     from hippofed_client.site_file import load_site_file
+    from hippofed_model.plans import load_plan
 
-    file = load_site_file(path)
+    file, planned = load_site_file(path), plan and load_plan(plan)
     inspection = inspect_site(file, max_scans)
+    if planned:
+        cost, signed = sheet.cost_of(inspection, planned), html or file.work_dir / "sheet.html"
+        inspection.findings[:0] = sheet.plan_findings(inspection, planned, cost)
+        sheet.write_sheet(inspection, planned, cost, signed)
     print(as_text(inspection), flush=True)
-    page = html or file.work_dir / "check.html"
+    page = html if html and not planned else file.work_dir / "check.html"
     print(f"\nWrote {page} and {write_page(inspection, page)}. Both stay at the site.", flush=True)
+    if planned:
+        print(f"Wrote {signed}, the sheet for a data protection officer. It holds no patient data.", flush=True)
     if inspection.problems:
         raise HippofedError(f"{file.name} is not ready. Mend the problem{'s' * (inspection.problems > 1)} above.")
+
+
+@site.command()
+def withdraw(
+    path: Annotated[Path, typer.Argument(metavar="SITE.yaml")],
+    subject: Annotated[str, typer.Argument(help="The person's ID, as `site visits` shows it.")],
+) -> None:
+    """Keep a person out of all further use, at once, and delete what was derived from their records."""
+    from hippofed_client import erasure
+    from hippofed_client.site_file import load_site_file
+
+    runs = erasure.withdraw(load_site_file(path), subject.strip())
+    print(f"{subject} is withdrawn, and removed from the caches and from {runs} run{'s' * (runs != 1)}.")
+    print("Your own files are unchanged, and a model that is already trained does not forget.")
+
+
+@site.command()
+def leave(
+    path: Annotated[Path, typer.Argument(metavar="SITE.yaml")],
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
+) -> None:
+    """Delete all derived patient data. The privacy ledger and the audit log stay."""
+    from hippofed_client.site_file import load_site_file
+
+    file = load_site_file(path)
+    if not yes:
+        typer.confirm(f"Delete the prepared scans, records, predictions and models in {file.work_dir}?", abort=True)
+
+    from hippofed_client import erasure
+
+    erasure.leave(file)
+    print(f"Deleted. {file.work_dir} keeps the ledger, the audit log, the withdrawals and the site's keys.")
 
 
 def _pairs(options: list[str] | None) -> dict[str, str]:

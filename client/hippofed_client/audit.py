@@ -62,6 +62,8 @@ class AuditLog:
     def summary(entry: dict[str, Any]) -> str:
         if entry.get("torn"):
             return "cut short by a crash; nothing was sent"
+        if "event" in entry:
+            return f"{entry['time']}  {entry['event']}"
         task, reply = entry["task"] or {"kind": "unreadable"}, entry["reply"]
         asked = " ".join(
             json.dumps(task[part]).strip('"') for part in ("run", "kind", "stage", "round") if task.get(part)

@@ -10,7 +10,6 @@ import torch
 
 from hippofed_client import training
 from hippofed_client.policy import Policy
-from hippofed_client.records import as_text, to_csv
 from hippofed_model.baselines import predict_baselines
 from hippofed_model.example import Example
 from hippofed_model.files import FORMAT, require_format, write_atomically
@@ -22,6 +21,7 @@ from hippofed_model.metrics.tasks import TASKS, groups_of
 from hippofed_model.progress import track
 from hippofed_model.recipes.base import Recipe
 from hippofed_model.seeds import seed_from
+from hippofed_model.spreadsheets import as_text, to_csv
 from hippofed_model.sums import Sums
 
 KEPT = "kept"

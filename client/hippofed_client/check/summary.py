@@ -5,6 +5,7 @@ from collections import Counter
 from pathlib import Path
 
 from hippofed_client.check.inspection import Inspection
+from hippofed_client.privacy.ledger import Ledger
 from hippofed_client.records import Flow, describe_left_out, left_out_csv
 from hippofed_model.clinical.measures import measure
 from hippofed_model.files import write_atomically
@@ -75,6 +76,14 @@ def _coverage(inspection: Inspection) -> list[tuple[str, list[tuple[str, int]]]]
     return sorted(by_category.items())
 
 
+def _ledger(inspection: Inspection) -> list[str]:
+    site, limit = inspection.site, inspection.site.policy.privacy
+    if limit is None:
+        return ["No differential privacy, unless a plan or another site asks for it."]
+    spent = Ledger(site.work_dir, site.name, limit).spent(limit.delta)
+    return [f"All of it noised: epsilon {spent:.2f} of {limit.epsilon:g} is spent, at delta {limit.delta:g}."]
+
+
 def _shared(inspection: Inspection) -> list[str]:
     site, policy, visits = inspection.site, inspection.site.policy, inspection.records.visits
     assays = sorted({visit.csf_assay for visit in visits if visit.csf_assay})
@@ -88,8 +97,9 @@ def _shared(inspection: Inspection) -> list[str]:
         + f" and CSF assays ({', '.join(assays)})" * bool(assays)
         + "; and whether it has scans and outlined regions.",
         f"Model updates, and sums of statistics and scores: {masking}.",
-        f"Its own test results, for tasks with at least {policy.min_people} people."
+        f"Its own test results and a summary of its cohort, each figure about {policy.min_people} or more people."
         if policy.release_results
         else "None of its own test results, other than inside the overall figures.",
+        *_ledger(inspection),
         "Never: IDs, dates, paths, free text, images or any patient's value.",
     ]

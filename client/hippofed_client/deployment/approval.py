@@ -4,6 +4,7 @@ import hashlib
 
 from hippofed_client.deployment.connection import service_folder
 from hippofed_client.site_file import SiteFile
+from hippofed_model.plan import Plan
 from hippofed_model.plans import AnyPlan
 from hippofed_model.privacy.accounting import strictest
 from hippofed_model.secure_sum.participant import fingerprint
@@ -21,10 +22,10 @@ class Request(Stored):
     roster: dict[str, str]
     sites: list[str]
 
-    @property
-    def plan_digest(self) -> str:
-        """Settings that a later release adds, with their defaults, do not change it."""
-        return hashlib.sha256(self.plan.model_dump_json(exclude_defaults=True).encode()).hexdigest()[:24]
+
+def plan_digest(plan: Plan) -> str:
+    """Settings that a later release adds, with their defaults, do not change it."""
+    return hashlib.sha256(plan.model_dump_json(exclude_defaults=True).encode()).hexdigest()[:24]
 
 
 class Approvals:
@@ -54,7 +55,7 @@ class Approvals:
         return request if request and not (self._plan_allowed(request) and request.roster == self.roster) else None
 
     def approve(self, request: Request) -> None:
-        request.write(self._folder / "approved" / f"{request.plan_digest}.json")
+        request.write(self._folder / "approved" / f"{plan_digest(request.plan)}.json")
         Pinned(roster=request.roster).write(self._folder / "roster.json")
 
     def summary(self, request: Request) -> str:
@@ -67,7 +68,7 @@ class Approvals:
         released = f"this site's test figures and its cohort's summary, each for {policy.min_people} or more people"
         budget = strictest([plan.privacy, policy.run_budget])
         rows = {
-            "Plan": f"{plan.recipe}, preset {plan.preset}, seed {plan.seed} ({request.plan_digest[:8]})",
+            "Plan": f"{plan.recipe}, preset {plan.preset}, seed {plan.seed} ({plan_digest(request.plan)[:8]})",
             "Sites": ", ".join(site + " (only tests)" * (site in plan.external) for site in request.sites),
             "Inputs": inputs + f"; not {', '.join(plan.exclude)}" * bool(plan.exclude),
             "Models": ", ".join(plan.pretrained_models) or "none downloaded",
@@ -95,5 +96,5 @@ class Approvals:
         )
 
     def _plan_allowed(self, request: Request) -> bool:
-        approved = self._folder / "approved" / f"{request.plan_digest}.json"
+        approved = self._folder / "approved" / f"{plan_digest(request.plan)}.json"
         return not self._site.policy.approve_plans or approved.exists()

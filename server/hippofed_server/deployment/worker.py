@@ -19,6 +19,8 @@ from hippofed_server.deployment.live_link import LiveLink
 from hippofed_server.deployment.orders import FAILED, Order
 from hippofed_server.deployment.presence import Activity, Sighting
 from hippofed_server.federation import Federation
+from hippofed_server.report.page import write_report
+from hippofed_server.report.run import Run
 from hippofed_server.rounds import hand_out
 from hippofed_server.store import RunStore, exclusive
 
@@ -58,6 +60,7 @@ def _carry_out(order: Order, folder: Path, grid: SuperLinkGrid, link: LiveLink) 
     federation = Federation(link, store, quorum)
     if not (folder / "results.json").exists():
         server_app(store, lambda _: federation)(grid, grid.context)
+    write_report(Run.of(store), folder)
     hand_out(federation, store.id, load_model(folder, torch.device("cpu")), FINAL, link.sites)
     if missed := [site for site in link.sites if link.states.get(site)]:
         log.warning("The model did not reach %s. `hippofed resume` sends it again.", ", ".join(missed))

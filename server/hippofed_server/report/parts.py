@@ -38,3 +38,7 @@ def with_interval(value: float | None, interval: Sequence[float] | None) -> str 
     if value is None:
         return None
     return f"{value:.3f}" + (f" ({interval[0]:.3f} to {interval[1]:.3f})" if interval else "")
+
+
+def shown(cell: Cell) -> str:
+    return "-" if cell is None else f"{cell:.3f}" if isinstance(cell, float) else str(cell)

@@ -75,6 +75,12 @@ class TaskResult(Settings):
     behind_main: Paired | None = None
     reason: Reason | None = None
 
+    def as_whole(self) -> "TaskResult":
+        """Leave out whatever describes a single class."""
+        whole = ("n", "people", "accuracy", "auc", "micro_f1", "calibration_error", "behind_main")
+        intervals = {name: interval for name, interval in self.intervals.items() if name in whole}
+        return TaskResult(**{name: getattr(self, name) for name in whole}, intervals=intervals)
+
 
 @dataclass(frozen=True)
 class Scored:

@@ -22,7 +22,6 @@ WITHHELD, WHOLE, BY_CLASS = 0, 1, 2
 
 LABEL_SETS = 1 << len(CLASSES)
 PRIORITY = sorted(TASKS, key=lambda task: task != "cn_vs_impaired")
-_WHOLE_FIELDS = ("n", "people", "accuracy", "auc", "micro_f1", "calibration_error", "behind_main")
 
 
 class Clearance(Settings):
@@ -106,8 +105,7 @@ def _screened(result: TaskResult, level: int, min_people: int, curves: bool) -> 
         return TaskResult(reason="withheld, since subtraction would expose too few people")
     if level == BY_CLASS and min(map(sum, result.confusion or [[0]])) >= min_people:
         return result if curves else result.model_copy(update={"roc": None, "calibration": None})
-    intervals = {name: interval for name, interval in result.intervals.items() if name in _WHOLE_FIELDS}
-    return TaskResult(**{name: getattr(result, name) for name in _WHOLE_FIELDS}, intervals=intervals)
+    return result.as_whole()
 
 
 def _levels(people_by_labels: Array, min_people: int) -> list[int]:

@@ -38,8 +38,10 @@ def strictest(budgets: Iterable[Budget | None]) -> Budget | None:
     return Budget(epsilon=min(b.epsilon for b in given), delta=min(b.delta for b in given)) if given else None
 
 
-def epsilon_of(runs: Sequence[Iterable[Release]], delta: float) -> float:
+def epsilon_of(runs: Sequence[Sequence[Release]], delta: float) -> float:
     """Return the cost to a person in the worst split of the first run, and at each order in the worst of the others."""
+    if not any(runs):
+        return 0.0
     from opacus.accountants.analysis.rdp import get_privacy_spent
 
     first, *others = map(_by_split, runs)
