@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from hippofed_client.cohorts import cells
+from hippofed_client.cohorts.qa_case import ask
 from hippofed_client.mri.atlas import scan_volumes
 from hippofed_client.mri.prepare import prepare_aligned, prepare_raw
 from hippofed_client.mri.views import HeldScan, views_of
@@ -37,6 +38,8 @@ def diagnose(
     written = read_yaml(clinical) if isinstance(clinical, Path) else clinical
     where = resolve_device(device)
     recipe = load_model(run, where)
+    if "question" in written:
+        return recipe.deliver(ask(written, scan, recipe.spec, clinical if isinstance(clinical, Path) else None), [])
     statistics = recipe.spec.statistics
     visit = _read_patient(written, statistics, clinical if isinstance(clinical, Path) else "The patient")
     if scan is None and visit.scan:

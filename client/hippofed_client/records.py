@@ -53,6 +53,8 @@ def describe_left_out(left_out: Sequence[LeftOut], most: int | None = None) -> s
 
 
 def visits_csv(visits: Sequence[Visit]) -> str:
+    if any(visit.question for visit in visits):
+        return _questions_csv(visits)
     others = sorted({name for visit in visits for name in visit.values} - set(FIXED_COLUMNS))
     measures = [*FIXED_COLUMNS, "scan", *others, "label_map"]
 
@@ -62,6 +64,16 @@ def visits_csv(visits: Sequence[Visit]) -> str:
         return [as_text(visit.subject), visit.date or "", *cells]
 
     return to_csv([["subject", "date", *measures], *map(row, visits)])
+
+
+def _questions_csv(visits: Sequence[Visit]) -> str:
+    rows = (
+        (visit.subject, visit.split or "", q.text, " | ".join(q.options), " | ".join(q.images), q.answer)
+        for visit in visits
+        if (q := visit.question)
+    )
+    headings = ["subject", "split", "question", "options", "images", "answer"]
+    return to_csv([headings, *([as_text(cell) for cell in row] for row in rows)])
 
 
 def left_out_csv(left_out: Sequence[LeftOut]) -> str:

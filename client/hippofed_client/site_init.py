@@ -10,6 +10,7 @@ from typing import Any, get_args
 from hippofed_client.cohorts import LAYOUTS, bids, cells, oasis
 from hippofed_client.cohorts.download import find_download
 from hippofed_client.cohorts.propose import Proposal, levels_of, propose, propose_diagnoses
+from hippofed_client.cohorts.qa import read_questions
 from hippofed_client.cohorts.sheets import Sheet, read_sheet
 from hippofed_client.site_file import Cohort, SiteFile
 from hippofed_model.errors import HippofedError, suggest
@@ -49,6 +50,8 @@ def init_site(folder: Path, cohort: str, data: Path, given: dict[str, Any]) -> t
     if cohort in LAYOUTS:
         download = find_download(site, LAYOUTS[cohort])
         proposal.found = [download.layout.title, *(path.name for _, path in download.tables)]
+    elif cohort == "qa":
+        proposal.found = [f"{flow.source} ({flow.matched} questions)" for flow in read_questions(site).flows]
     unused = [(json.dumps(header), reason) for header, reason in proposal.unused.items()]
     remarks = {
         "diagnoses": [f"{json.dumps(code)}: CN" for code in proposal.unknown_codes],

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from hippofed_client.cohorts.qa_images import StoredImages, store_images
 from hippofed_client.mri.cache import CachedScan, ScanCache
 from hippofed_client.mri.errors import ScanError
 from hippofed_client.mri.views import StoredScan
@@ -50,6 +51,7 @@ def take_snapshot(records: Records, plan: Plan, cache: ScanCache, site: str) -> 
     """Prepare the scans that the plan uses. A bad one is left out, and its visit keeps its measures."""
     visits, left_out = records.visits, list(records.left_out)
     scans = _prepare_scans(visits, PRESETS[plan.preset], cache, site) if is_input(SCAN, plan) else {}
+    images = _prepare_images(visits, cache, site) if is_input(SCAN, plan) else {}
     # An atlas measures on a scale of its own, so it never fills the gaps in a volume that has another source.
     measured = {name for visit in visits for name in visit.values}
     for other in scans.values():
@@ -65,7 +67,11 @@ def take_snapshot(records: Records, plan: Plan, cache: ScanCache, site: str) -> 
             scan, visit = cached.scan, replace(visit, values={**volumes, **visit.values})
             if cached.label_problem:
                 left_out.append(LeftOut("label map", visit.origin, visit.subject, cached.label_problem))
-        examples.append(Example(visit.subject, visit, scan))
+        pictures = images.get(visit.question.images) if visit.question else None
+        if isinstance(pictures, str):
+            left_out.append(LeftOut("scan", visit.origin, visit.subject, pictures))
+            pictures = None
+        examples.append(Example(visit.subject, visit, scan, images=pictures))
     return Snapshot(plan, examples, left_out)
 
 
@@ -95,33 +101,57 @@ def _prepare_scans(visits: list[Visit], preset: Preset, cache: ScanCache, site: 
     return {**ready, **dict(zip(waiting, fresh, strict=True))}
 
 
+def _prepare_images(visits: list[Visit], cache: ScanCache, site: str) -> dict[tuple[str, ...], StoredImages | str]:
+    """Return the slices of each question's images, or why it has none."""
+
+    def prepare(files: tuple[str, ...]) -> StoredImages | str:
+        try:
+            return store_images([Path(file) for file in files], cache.folder)
+        except ScanError as error:
+            return str(error)
+
+    wanted = list(dict.fromkeys(v.question.images for v in visits if v.question and v.question.images))
+    return dict(zip(wanted, in_parallel(prepare, wanted, f"{site}: preparing images", cache.jobs), strict=True))
+
+
 def save_snapshot(snapshot: Snapshot, path: Path, cache: Path) -> None:
     def scan_of(example: Example) -> tuple[str, tuple[str, ...]] | None:
         scan = example.scan
         return (os.path.relpath(scan.path, cache), scan.annotated) if isinstance(scan, StoredScan) else None
 
+    def images_of(example: Example) -> dict[str, str]:
+        images = example.images
+        return {"images": os.path.relpath(images.path, cache)} if isinstance(images, StoredImages) else {}
+
     stored = {
         "format": FORMAT,
         "plan": snapshot.plan.model_dump(),
         "examples": [
-            {"visit": _dump_visit(example.visit), "scan": scan_of(example), "cohort": example.cohort}
-            for example in snapshot.examples
+            {"visit": _dump_visit(e.visit), "scan": scan_of(e), "cohort": e.cohort, **images_of(e)}
+            for e in snapshot.examples
         ],
         "left_out": [asdict(item) for item in snapshot.left_out],
     }
     write_atomically(path, json.dumps(stored))
 
 
-def load_snapshot(path: Path, cache: Path) -> Snapshot:
+def load_snapshot(path: Path, cache: Path, *, check: bool = True) -> Snapshot:
+    """Without `check`, a prepared scan may be gone."""
     stored = json.loads(path.read_bytes())
     require_format(stored["format"], path)
+
+    def prepared(name: str) -> Path:
+        file = Path(os.path.normpath(cache / name))
+        if check and not file.exists():
+            raise HippofedError(f"{file}, a prepared scan of this run, is gone. Restore it, or start a new run.")
+        return file
+
     examples = []
     for entry in stored["examples"]:
-        scan = entry["scan"] and StoredScan(Path(os.path.normpath(cache / entry["scan"][0])), tuple(entry["scan"][1]))
-        if scan and not scan.path.exists():
-            raise HippofedError(f"{scan.path}, a prepared scan of this run, is gone. Restore it, or start a new run.")
+        scan = entry["scan"] and StoredScan(prepared(entry["scan"][0]), tuple(entry["scan"][1]))
+        images = StoredImages(prepared(entry["images"])) if "images" in entry else None
         visit = _load_visit(entry["visit"])
-        examples.append(Example(visit.subject, visit, scan, entry["cohort"]))
+        examples.append(Example(visit.subject, visit, scan, entry["cohort"], images))
     return Snapshot(as_plan(stored["plan"]), examples, [LeftOut(**item) for item in stored["left_out"]])
 
 

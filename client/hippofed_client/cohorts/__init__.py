@@ -7,6 +7,7 @@ from hippofed_client.cohorts.adni import ADNI
 from hippofed_client.cohorts.aibl import AIBL
 from hippofed_client.cohorts.bids import read_bids
 from hippofed_client.cohorts.download import find_download, read_download
+from hippofed_client.cohorts.qa import read_questions
 from hippofed_client.cohorts.table import read_table_cohort
 from hippofed_client.records import Records, describe_left_out
 from hippofed_client.site_file import SiteFile
@@ -30,6 +31,8 @@ def read_records(site: SiteFile) -> Records:
     try:
         if site.cohort == "table":
             return read_table_cohort(site)
+        if site.cohort == "qa":
+            return read_questions(site)
         if site.cohort == "bids":
             return read_bids(site)
         if site.cohort == "oasis":

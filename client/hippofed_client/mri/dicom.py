@@ -23,9 +23,9 @@ COMPLAINTS = {
 """What dcm2niix prints about a series that it converts wrongly or in part."""
 
 
-def read_dicom(scan: Path, files: Sequence[Path]) -> Volume:
-    """Read the one series among `files`. `scan` names it in messages."""
-    images = _images_of_one_series(scan, files)
+def read_dicom(scan: Path, files: Sequence[Path], *, ct: bool = False) -> Volume:
+    """Read the one series among `files`. `scan` names it in messages. It must be MR, or with `ct` may be CT."""
+    images = _images_of_one_series(scan, files, ct)
     with tempfile.TemporaryDirectory(prefix="hippofed-") as name:
         # dcm2niix reads whole folders, so the series gets one of its own.
         series, converted = Path(name, "series"), Path(name, "converted")
@@ -52,7 +52,7 @@ def read_dicom(scan: Path, files: Sequence[Path]) -> Volume:
             raise ScanError(str(error).replace(str(volumes[0]), str(scan))) from None
 
 
-def _images_of_one_series(scan: Path, files: Sequence[Path]) -> list[Path]:
+def _images_of_one_series(scan: Path, files: Sequence[Path], ct: bool) -> list[Path]:
     images, series, sides, slices = [], set(), (0, 0), 0
     for file in filter(is_dicom, files):
         try:
@@ -64,7 +64,7 @@ def _images_of_one_series(scan: Path, files: Sequence[Path]) -> list[Path]:
             series.add(str(header.get("SeriesInstanceUID")))
         except Exception:  # pydicom raises whatever its parser meets
             raise ScanError(f"{file} is damaged or truncated. Export the series again.") from None
-        if modality != "MR":
+        if modality != "MR" and not (ct and modality == "CT"):
             raise ScanError(f"{scan} has the modality {modality!s:.4}, not MR. Give a T1-weighted MRI scan.")
         images.append(file)
     if not images:

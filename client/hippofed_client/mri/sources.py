@@ -36,10 +36,10 @@ def name_of(scan: Path) -> str:
     return name[:-4] if name.lower().endswith(EXTENSIONS) else name
 
 
-def read_scan(scan: Path, orientation: str | None = None, files: Files = ()) -> Volume:
+def read_scan(scan: Path, orientation: str | None = None, files: Files = (), *, ct: bool = False) -> Volume:
     try:
         if files or scan.is_dir() or (scan.is_file() and is_dicom(scan)):
-            return read_dicom(scan, files_of(scan, files) if files or scan.is_dir() else [scan])
+            return read_dicom(scan, files_of(scan, files) if files or scan.is_dir() else [scan], ct=ct)
     except OSError as error:
         raise ScanError(f"{error.filename or scan} cannot be read: {error.strerror}.") from None
     return read_volume(scan, orientation)

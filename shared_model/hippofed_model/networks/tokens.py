@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, Protocol
 
 import torch
@@ -39,9 +40,21 @@ class WordTokeniser:
         self._tokens = {piece: token for token, piece in enumerate(vocabulary)}
         whole = sorted((piece for piece in vocabulary if phrases and " " in piece[1:]), key=len, reverse=True)
         self._piece = re.compile("|".join([*map(re.escape, whole), _PIECE.pattern]))
+        self._encoded = lru_cache(maxsize=4096)(self._encode)
 
     def encode(self, text: str) -> list[int]:
-        return [self._tokens.get(piece, 1) for piece in self._piece.findall(text)]
+        return list(self._encoded(text))
+
+    def _encode(self, text: str) -> list[int]:
+        pieces = (part for piece in self._piece.findall(text) for part in self._spelt(piece))
+        return [self._tokens.get(piece, 1) for piece in pieces]
+
+    def _spelt(self, piece: str) -> list[str]:
+        """Spell out a word that is not in the vocabulary, if all its letters are."""
+        if piece in self._tokens:
+            return [piece]
+        letters = re.findall(r" ?\S", piece)
+        return letters if letters and all(letter in self._tokens for letter in letters) else [piece]
 
     def decode(self, tokens: Sequence[int]) -> str:
         return "".join(self._vocabulary[token] for token in tokens if token != self.end)

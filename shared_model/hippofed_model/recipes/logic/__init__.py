@@ -1,0 +1,1 @@
+"""Reasoning as a tree of syllogisms, trained with DAPO."""

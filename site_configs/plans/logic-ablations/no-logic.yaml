@@ -1,0 +1,6 @@
+# An ablation of the logic recipe: the verifier neither rewards a tree nor chooses the best.
+# It runs at any --preset. `hippofed compare` sets it beside the full plan.
+recipe: logic
+stages:
+  rft:
+    rewards: {logic: 0}
