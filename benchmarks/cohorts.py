@@ -16,9 +16,9 @@ from itertools import count
 from pathlib import Path
 
 from benchmarks.common import print_figures, print_table, scratch
-from hippofed_client.records import to_csv
 from hippofed_client.site_init import init_site
 from hippofed_model.seeds import random_from
+from hippofed_model.spreadsheets import to_csv
 from hippofed_sim.synthetic.cohorts import write_download
 from hippofed_sim.synthetic.layouts import adni, write_tables
 from hippofed_sim.synthetic.people import COHORTS, Cohort, SyntheticVisit, draw_person

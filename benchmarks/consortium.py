@@ -20,9 +20,9 @@ import psutil
 import safetensors.numpy
 import yaml
 
-from hippofed_client.records import to_csv
 from hippofed_client.site_init import init_site
 from hippofed_model.deployment.processes import LOOPBACK, free_port
+from hippofed_model.spreadsheets import to_csv
 from hippofed_server.deployment.control import Control, ServerDown
 
 PASSWORD = "hospital:p@ss word"

@@ -28,12 +28,12 @@ from hippofed_client.identity import public_identity
 from hippofed_client.model_slot import ModelSlot
 from hippofed_client.mri.cache import ScanCache
 from hippofed_client.mri.settings import ScanSettings
-from hippofed_client.records import to_csv
 from hippofed_client.site import Site
 from hippofed_client.site_file import load_site_file
 from hippofed_client.site_init import init_site
 from hippofed_model.plans import load_plan
 from hippofed_model.presets import PRESETS
+from hippofed_model.spreadsheets import to_csv
 from hippofed_sim.synthetic.brains import draw_brain, save_volume
 from hippofed_sim.synthetic.people import COHORTS
 

@@ -11,11 +11,11 @@ import torch
 
 import hippofed
 from benchmarks.common import print_figures, print_table, public_data, scratch
-from hippofed_client.records import to_csv
 from hippofed_client.site_init import init_site
 from hippofed_client.snapshot import load_snapshot
 from hippofed_client.splits import Split
 from hippofed_model.clinical.anatomy import HIPPOCAMPI, region_number
+from hippofed_model.spreadsheets import to_csv
 
 PLAN = {"stages": {"sft": {"rounds": 20, "batch_size": 4}, "rft": {"rounds": 0}}}
 

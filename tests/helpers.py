@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from benchmarks.common import DATA
-from hippofed_client.records import to_csv
 from hippofed_client.site_init import init_site
 from hippofed_model.scales import scale_key
 from hippofed_model.settings import overlay
+from hippofed_model.spreadsheets import to_csv
 from hippofed_model.statistics import PASSES, Inventory, gather
 from hippofed_model.sums import total
 from hippofed_model.visit import Visit

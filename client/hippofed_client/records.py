@@ -1,12 +1,11 @@
 """A site's visits, with what was left out and why."""
 
-import csv
-import io
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+from hippofed_model.spreadsheets import as_text, to_csv
 from hippofed_model.visit import Visit
 
 FIXED_COLUMNS = ("age", "sex", "diagnosis", "education_years", "apoe4", "mmse", "abeta42", "ttau", "ptau", "csf_assay")
@@ -79,14 +78,3 @@ def _questions_csv(visits: Sequence[Visit]) -> str:
 def left_out_csv(left_out: Sequence[LeftOut]) -> str:
     rows = ([as_text(cell) for cell in (i.what, i.origin, i.subject, i.reason)] for i in left_out)
     return to_csv([["what", "origin", "subject", "reason"], *rows])
-
-
-def as_text(cell: str) -> str:
-    """Stop a spreadsheet from running a cell as a formula."""
-    return f"'{cell}" if cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
-
-
-def to_csv(rows: Iterable[Sequence[str]]) -> str:
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(rows)
-    return text.getvalue()

@@ -23,11 +23,11 @@ from hippofed_client.mri.quality import Quality
 from hippofed_client.mri.sources import PAIR, files_of, name_of
 from hippofed_client.mri.volumes import Volume, write_volume
 from hippofed_client.mri.workers import in_parallel
-from hippofed_client.records import as_text, to_csv
 from hippofed_model import space
 from hippofed_model.clinical.anatomy import FREESURFER_NUMBERS
 from hippofed_model.errors import HippofedError
 from hippofed_model.files import FORMAT, require_format, write_atomically
+from hippofed_model.spreadsheets import as_text, to_csv
 
 IMAGES = ("mni.nii.gz", "mask.nii.gz", "regions.nii.gz", "to_mni.txt")
 TABLES = ("qc.csv", "volumes.csv")

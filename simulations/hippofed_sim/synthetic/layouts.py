@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from datetime import date, timedelta
 from pathlib import Path
 
-from hippofed_client.records import to_csv
 from hippofed_model.files import write_atomically
+from hippofed_model.spreadsheets import to_csv
 from hippofed_model.visit import Visit
 from hippofed_sim.synthetic.people import STAGES
 

@@ -14,21 +14,8 @@ MAX_PARTS = 6
 """A statement with more parts than this, or with both "and" and "or", is taken as a whole."""
 
 _WORD = re.compile(r"\{\w+\}|\w+(?:\.\d+)?|[<>=]")
-_HEDGES = frozenset(
-    [
-        "usually",
-        "often",
-        "probably",
-        "likely",
-        "unlikely",
-        "possibly",
-        "typically",
-        "sometimes",
-        "may",
-        "might",
-        "could",
-    ]
-)
+_HEDGES = {"usually", "often", "typically", "sometimes", "may", "might", "could"}
+_HEDGES |= {"probably", "possibly", "likely", "unlikely"}
 _NEGATIONS = frozenset({"not", "no", "never", "absent", "unlikely"})
 _SILENT = frozenset({"do", "does", "did", "therefore", "thus", "hence"})
 _SAME = {"are": "is", "was": "is", "were": "is", "be": "is", "has": "have", "had": "have"}
