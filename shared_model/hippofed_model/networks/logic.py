@@ -32,7 +32,7 @@ class Logic(Reader):
 
     def visual_tokens(self, reading: Reading) -> list[Tensor | None]:
         """Project each example's scan or images to T tokens of the decoder (equation 1)."""
-        scans_BTD = reading.scan.top.unflatten(1, (SIDE, -1)).mean(1)
+        scans_BTD = reading.scan.top.unflatten(1, (-1, SIDE)).mean(2)
         stacks = {row: e.images.slices().to(self.device) for row, e in enumerate(reading.examples) if e.images}
         fused = {row: scans_BTD[row] for row, example in enumerate(reading.examples) if example.scan}
         fused |= dict(zip(stacks, self.scan_encoder.pictures(list(stacks.values())) if stacks else (), strict=True))

@@ -79,12 +79,13 @@ class SliceEncoder(nn.Module):
         return [self.fusion[-1], self.norm]
 
     def forward(self, overview_BXYZ: Tensor) -> ScanTokens:
-        """Read scans as axial slices, and return a cube of tokens for each, from the bottom up."""
+        """Read scans as axial slices, and return a cube of tokens for each, in the order of its voxels."""
         slices_BSHW = functional.adaptive_avg_pool1d(overview_BXYZ.flatten(0, 1), SLICES_PER_TOKEN * self.side)
         slices_BSHW = slices_BSHW.unflatten(0, overview_BXYZ.shape[:2]).permute(0, 3, 2, 1).flip(2)
         tokens_NTD = self._read(slices_BSHW.flatten(0, 1)[:, None].expand(-1, 3, -1, -1))
         fused = self._fuse(tokens_NTD.unflatten(0, slices_BSHW.shape[:2]))
-        return ScanTokens(*(part.unflatten(1, (self.side, -1)).mean(2).flatten(1, 2) for part in fused))
+        cubes = (part.unflatten(1, (self.side, -1)).mean(2).unflatten(2, (self.side, -1)) for part in fused)
+        return ScanTokens(*(cube_BZHWD.flip(2).transpose(1, 3).flatten(1, 3) for cube_BZHWD in cubes))
 
     def pictures(self, stacks: Sequence[Tensor]) -> list[Tensor]:
         """Return T x D fused tokens for each S x 3 x H x W stack of intensities from 0 to 1."""
