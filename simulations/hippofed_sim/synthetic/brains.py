@@ -19,6 +19,10 @@ from hippofed_sim.synthetic.people import Cohort
 CSF, GREY = 0.27, 0.66
 HIPPOCAMPAL_AXIS_MM = np.array([[25, -11, -20], [29, -22, -14], [29, -32, -7], [22, -38, 0]])
 """The right one, from head to tail."""
+HIPPOCAMPAL_BED_MM = 6.5
+"""The radius of the fluid-filled tube in which a hippocampus shrinks."""
+WIDENED_MM = 3
+"""How far the ventricles grow in the more severe cases of dementia."""
 
 
 @cache
@@ -50,6 +54,13 @@ def _head() -> tuple[Tensor, Tensor]:
     return voxels, grid.reshape(-1, 3)[voxels]
 
 
+def planted_regions() -> Tensor:
+    """Return where atrophy is painted, on the template's grid: the hippocampi's beds and the widened ventricles."""
+    brain, from_axis, from_ventricles, _ = _anatomy()
+    planted = (from_axis < HIPPOCAMPAL_BED_MM) | (from_ventricles < WIDENED_MM)
+    return brain.with_data(planted.float()).on_template_grid() > 0.5
+
+
 def draw_brain(
     atrophy: float, cohort: Cohort, person: np.random.Generator, visit: np.random.Generator
 ) -> tuple[Volume, Callable[[], Volume]]:
@@ -77,7 +88,7 @@ def draw_brain(
         return brain.with_data(values.new_zeros(shape.numel()).index_copy_(0, voxels, values).view(shape))
 
     ventricles, hippocampi = inside(widening - from_ventricles), inside(radius - from_axis)
-    fluid = torch.maximum(ventricles, inside(6.5 - from_axis))
+    fluid = torch.maximum(ventricles, inside(HIPPOCAMPAL_BED_MM - from_axis))
     (image,) = warped(brain.data.lerp(torch.tensor(CSF), fluid).lerp_(torch.tensor(GREY), hippocampi))
     shading = (0.04 * _smooth_field(visit, 1, 3, shape)[0, voxels]).exp()
     noise = cohort.noise * torch.from_numpy(visit.standard_normal(len(voxels), dtype=np.float32))

@@ -33,7 +33,7 @@ csf_assay: elecsys
 
 def write_sites(folder: Path, people: int, seed: int) -> list[Path]:
     """Write the three cohorts, `people` in all, unless they are there already. Return their site files."""
-    return [_write_site(folder / cohort.name, cohort, round(cohort.share * people), seed) for cohort in COHORTS]
+    return [write_site(folder / cohort.name, cohort, round(cohort.share * people), seed) for cohort in COHORTS]
 
 
 def write_patient(folder: Path) -> tuple[Path, Path]:
@@ -45,7 +45,7 @@ def write_patient(folder: Path) -> tuple[Path, Path]:
     return patient, scan
 
 
-def _write_site(folder: Path, cohort: Cohort, people: int, seed: int) -> Path:
+def write_site(folder: Path, cohort: Cohort, people: int, seed: int) -> Path:
     about = f"{people} synthetic people like those of {cohort.name.upper()}, drawn with seed {seed}. None is real.\n"
     marker = folder / "SYNTHETIC.txt"
     if folder.exists() and any(folder.glob("[!.]*")) and not (marker.exists() and marker.read_text() == about):
