@@ -1,9 +1,12 @@
 import json
 import re
+import shutil
 
 import pytest
+import safetensors.numpy
 
 import hippofed
+from hippofed_model.networks.decoder import Decoder
 from tests.helpers import command, public
 
 
@@ -26,8 +29,32 @@ def test_any_input_may_be_missing(demo):
     run, _ = demo
     assert "MMSE of 17" in hippofed.diagnose(run, {"MMSE": 17, "age": None}).report
     only_scan = hippofed.diagnose(run, {}, run / "case/scan.nii.gz", aligned=True)
-    assert only_scan.probabilities and only_scan.masks["left_hippocampus"].shape == (128, 128, 128)
-    assert hippofed.diagnose(run, {"age": 80}).diagnosis == "Undetermined"
+    assert only_scan.masks["left_hippocampus"].shape == (128, 128, 128)
+    assert "memory" in only_scan.measurements["not-measured"]
+
+
+@pytest.mark.parametrize(("scan_weight", "declines"), [(0.0, True), (0.4, False)])
+def test_too_little_evidence_is_declined(demo, tmp_path, scan_weight, declines):
+    model = shutil.copytree(demo[0] / "model", tmp_path / "model")
+    weights = safetensors.numpy.load_file(model / "weights.safetensors")
+    weights["diagnosis.mix"][1] = scan_weight
+    safetensors.numpy.save_file(weights, model / "weights.safetensors")
+    background = {"age": 80, "sex": "F", "apoe4": 2}
+    case = hippofed.diagnose(model, background)
+    assert (case.diagnosis, case.probabilities) == ("Undetermined", {}) and "too little evidence" in case.notes[-1]
+    scanned = hippofed.diagnose(model, background, demo[0] / "case/scan.nii.gz", aligned=True)
+    assert (scanned.diagnosis == "Undetermined") == declines
+
+
+def test_an_unsupported_sentence_is_flagged_and_kept_out_of_the_report(demo, monkeypatch):
+    draft = "Reasoning: {mmse} is normal. {faq} is normal.\nDiagnosis: CN\nConfidence: High"
+    monkeypatch.setattr(Decoder, "generate", lambda decoder, prompts: [decoder.tokeniser.encode(draft)])
+    case = hippofed.diagnose(demo[0], {"mmse": 12, "faq": 1})
+    assert case.as_json()["unsupported"] == ["MMSE of 12 is normal."] and "12 is normal" in case.appendix
+    assert [(s.text, s.repaired) for s in case.sentences[:2]] == [
+        ("MMSE of 12 indicates impairment.", True),
+        ("FAQ of 1 is normal.", False),
+    ]
 
 
 def test_an_atlas_supplies_the_volumes_of_a_raw_head(demo):

@@ -6,7 +6,9 @@ import pytest
 from hippofed_model.clinical.criteria import support
 from hippofed_model.clinical.evidence import describe, fill, scan_evidence
 from hippofed_model.clinical.measures import MEASURES
+from hippofed_model.clinical.own_reports import as_draft
 from hippofed_model.clinical.rehearsal import rehearsal
+from hippofed_model.clinical.remarks import CONFLICT, GAPS, remarks
 from hippofed_model.clinical.rewards import reward
 from hippofed_model.clinical.verifier import verify
 from hippofed_model.clinical.writer import Assessment, lay_out, write_sentences
@@ -20,6 +22,11 @@ EVIDENCE = describe(
 )
 
 
+def remarked(visit, statistics):
+    evidence = describe(visit, statistics)
+    return evidence + remarks(visit, evidence, statistics)
+
+
 def reference(evidence, diagnosis, random=None):
     drafts = [sentence.draft for sentence in write_sentences(evidence, diagnosis, random)]
     return fill(lay_out(drafts, Assessment(diagnosis, "High")), evidence)
@@ -31,10 +38,8 @@ HONEST = reference(EVIDENCE, "Dementia")
 def test_the_parser_bears_out_every_reference_report():
     random = np.random.default_rng(0)
     for _ in range(300):
-        evidence = [
-            *describe(rehearsal(STATISTICS, random), STATISTICS),
-            scan_evidence([None, True, False][random.integers(3)], STATISTICS),
-        ]
+        evidence = remarked(rehearsal(STATISTICS, random), STATISTICS)
+        evidence.append(scan_evidence([None, True, False][random.integers(3)], STATISTICS))
         diagnosis = str(random.choice(["CN", "MCI", "Dementia", "Impaired", "Undetermined"]))
         verdict = verify(reference(evidence, diagnosis, random), evidence)
         assert verdict.report.diagnosis == diagnosis and all(verdict.supported) and not verdict.invented_numbers
@@ -82,13 +87,22 @@ def test_a_malformed_report_has_no_diagnosis(report):
         HONEST.replace("support Dementia", "support Dementia and MCI"),
         HONEST.replace("Together", "{ptau} is abnormal. Together"),
         HONEST.replace("Together", "MMSE of 19 indicates impairment. Together"),
+        HONEST.replace("Together", "CSF p-tau is abnormal. Together"),
+        HONEST.replace("Together", "Not measured: CSF amyloid. Together"),
+        HONEST.replace("Together", "The evidence conflicts, with normal cognition and abnormal CSF markers. Together"),
+        HONEST.replace("19 indicates impairment", "19 indicates impaired memory, language and executive function"),
+        HONEST.replace(" Together, the findings support Dementia.", ""),
     ],
-    ids=["constant", "wrong label", "stuffing", "negation", "two diagnoses", "unmeasured", "repetition"],
+    ids=[
+        *("constant", "wrong label", "stuffing", "negation", "two diagnoses", "empty slot", "repetition"),
+        *("unmeasured", "false gap", "false conflict", "domain stuffing", "no conclusion"),
+    ],
 )
-def test_a_gamed_report_earns_less_than_the_honest_one(gamed):
-    honest = verify(HONEST, EVIDENCE)
+@pytest.mark.parametrize("criteria", ["nia-aa", "iwg-2"])
+def test_a_gamed_report_earns_less_than_the_honest_one(gamed, criteria):
+    honest, weights = verify(HONEST, EVIDENCE), Rewards(criteria=criteria)
     assert honest.guideline_consistent and honest.entailed
-    assert reward(verify(gamed, EVIDENCE), "Dementia", Rewards()) < reward(honest, "Dementia", Rewards())
+    assert reward(verify(gamed, EVIDENCE), "Dementia", weights) < reward(honest, "Dementia", weights)
 
 
 @pytest.mark.parametrize(
@@ -134,11 +148,11 @@ def test_every_known_measure_can_be_reported_and_verified():
     ]
     statistics, cited = statistics_of(visits), set()
     for _ in range(400):
-        evidence = describe(rehearsal(statistics, random), statistics)
+        evidence = remarked(rehearsal(statistics, random), statistics)
         verdict = verify(reference(evidence, "MCI", random), evidence)
         assert all(verdict.supported) and not verdict.invented_numbers
         cited |= verdict.cited
-    assert cited == set(ranges)
+    assert cited == {*ranges, GAPS, CONFLICT}
 
 
 def test_history_is_mentioned_only_where_it_is_present():
@@ -148,3 +162,65 @@ def test_history_is_mentioned_only_where_it_is_present():
     report = reference(evidence, "Undetermined")
     assert "Background: history of smoking." in report and "stroke" not in report
     assert not all(verify(report.replace("smoking", "stroke"), evidence).supported)
+
+
+def full_statistics():
+    random = np.random.default_rng(0)
+    means = {"delayed_recall": 14, "trails_b": 80, "animal_fluency": 20, "visuospatial_composite": 1, "faq": 2}
+    means |= {"abeta42": 1300, "ttau": 200, "ptau": 18, "tsh": 2, "glucose": 95}
+    drawn = ({name: random.normal(mean, mean / 10) for name, mean in means.items()} for _ in range(40))
+    return statistics_of([Visit(str(n), None, "CN", values, csf_assay="elecsys") for n, values in enumerate(drawn)])
+
+
+FULL = full_statistics()
+
+
+def evidence_of(**values):
+    return remarked(Visit("a", values={k: float(v) for k, v in values.items()}, csf_assay="elecsys"), FULL)
+
+
+def test_a_report_names_domains_abnormal_blood_gaps_and_conflicts():
+    evidence = evidence_of(delayed_recall=15, visuospatial_composite=1, abeta42=500, tsh=9, glucose=95, faq=1)
+    report = reference(evidence, "CN")
+    for words in ("preserved memory", "Visuospatial composite of 1", "TSH of 9 is higher"):
+        assert words in report
+    assert "Not measured: executive function, language, CSF total tau and CSF p-tau." in report
+    assert "conflicts, with normal cognition and abnormal CSF markers." in report and "Glucose" not in report
+    assert verify(report, evidence).guideline_consistent
+
+
+def test_wording_and_order_vary_and_only_the_conclusion_knows_the_label():
+    evidence = evidence_of(delayed_recall=2, abeta42=1400, faq=1)
+    written = [write_sentences(evidence, "MCI", np.random.default_rng(seed)) for seed in range(40)]
+    assert len({sentences[0].fields for sentences in written}) > 1 and len(set(map(tuple, written))) > 10
+    for seed, sentences in enumerate(written):
+        assert write_sentences(evidence, "CN", np.random.default_rng(seed))[:-1] == sentences[:-1]
+
+
+def test_the_guideline_reward_has_the_papers_weights_and_iwg_2_its_own_rules():
+    evidence = evidence_of(delayed_recall=2, trails_b=80, abeta42=500, ttau=200, ptau=40)
+
+    def earned(criteria, diagnosis="MCI", without=()):
+        weights = Rewards(criteria=criteria, format=0, consistency=0, label=0, faithfulness=0)
+        report = reference([item for item in evidence if item.field not in without], diagnosis)
+        return reward(verify(report, evidence), None, weights)
+
+    assert earned("nia-aa") == earned("iwg-2") == pytest.approx(1)
+    assert earned("nia-aa", without=["ttau", "trails_b"]) == pytest.approx(0.4 + 0.3 * 2 / 3 + 0.3 / 2)
+    assert earned("iwg-2", without=["ttau", "trails_b"]) == pytest.approx(1)
+    assert earned("iwg-2", without=["ptau", "delayed_recall"]) == pytest.approx(0.4 + 0.3 / 2)
+    assert (earned("nia-aa", "CN"), earned("iwg-2", "CN")) == pytest.approx((1, 0.6))
+
+
+@pytest.mark.parametrize(
+    ("sentence", "draft"),
+    [
+        ("The Mini-Mental score was 19.", "The {mmse}."),
+        ("CSF Abeta42 of 600 pg/mL is low, as is MMSE: 19", "{amyloid} is low, as is {mmse}"),
+        ("MMSE of 19.5 is low.", None),
+        ("MMSE of 15 is low.", None),
+        ("She lives alone.", "She lives alone."),
+    ],
+)
+def test_a_sites_sentence_keeps_only_the_records_numbers(sentence, draft):
+    assert as_draft(sentence, EVIDENCE) == draft

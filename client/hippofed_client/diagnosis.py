@@ -7,8 +7,9 @@ from typing import Any
 
 from hippofed_client.cohorts import cells
 from hippofed_client.cohorts.qa_case import ask
-from hippofed_client.mri.atlas import scan_volumes
+from hippofed_client.mri.atlas import find_atlas, scan_volumes
 from hippofed_client.mri.prepare import prepare_aligned, prepare_raw
+from hippofed_client.mri.settings import ScanSettings
 from hippofed_client.mri.views import HeldScan, views_of
 from hippofed_client.site_file import FIELDS
 from hippofed_model.case import Case
@@ -17,9 +18,10 @@ from hippofed_model.devices import resolve_device
 from hippofed_model.errors import HippofedError, suggest
 from hippofed_model.example import Example
 from hippofed_model.presets import PRESETS
+from hippofed_model.recipes.base import Recipe
 from hippofed_model.saved_model import load_model
 from hippofed_model.scales import scale_key
-from hippofed_model.settings import read_yaml
+from hippofed_model.settings import read_yaml, validate
 from hippofed_model.statistics import Statistics
 from hippofed_model.visit import Visit
 
@@ -34,10 +36,10 @@ def diagnose(
     aligned: bool,
     device: str,
     atlas: Path | None = None,
+    orientation: str | None = None,
 ) -> Case:
     written = read_yaml(clinical) if isinstance(clinical, Path) else clinical
-    where = resolve_device(device)
-    recipe = load_model(run, where)
+    recipe = load_model(run, resolve_device(device))
     if "question" in written:
         return recipe.deliver(ask(written, scan, recipe.spec, clinical if isinstance(clinical, Path) else None), [])
     statistics = recipe.spec.statistics
@@ -46,15 +48,27 @@ def diagnose(
         scan = (clinical.parent if isinstance(clinical, Path) else Path()) / visit.scan
     if not visit.values and scan is None:
         raise HippofedError("There is nothing to diagnose from. Give at least one measurement, or a scan.")
+    scans = scan_settings(aligned=aligned, atlas=atlas, orientation=orientation)
+    return diagnose_visit(recipe, replace(visit, scan=str(scan) if scan else None), scans, device)
 
+
+def scan_settings(*, aligned: bool, atlas: Path | None, orientation: str | None) -> ScanSettings:
+    settings = {"space": "mni152" if aligned else "native", "atlas": atlas, "analyze_orientation": orientation}
+    return validate(ScanSettings, settings, "The scan")
+
+
+def diagnose_visit(recipe: Recipe, visit: Visit, scans: ScanSettings, device: str) -> Case:
+    """Raises ScanError if the visit's scan cannot be used."""
+    statistics, where = recipe.spec.statistics, resolve_device(device)
     notes = _notes(visit, statistics)
     held = prepared = None
-    if scan and not statistics.scans:
+    if visit.scan and not statistics.scans:
         notes.append("The scan is not used: this model was trained without scans.")
-    elif scan:
-        prepared = prepare_aligned(scan) if aligned else prepare_raw(scan, where)
+    elif visit.scan:
+        scan, how = Path(visit.scan), (scans.analyze_orientation, visit.scan_files)
+        prepared = prepare_aligned(scan, *how) if scans.space == "mni152" else prepare_raw(scan, where, *how)
         held = HeldScan(views_of(prepared.image, PRESETS[recipe.spec.plan.preset]))
-        if atlas:
+        if atlas := find_atlas(scans):
             visit = replace(visit, values={**scan_volumes(prepared, atlas, where), **visit.values})
     case = recipe.deliver(Example(visit.subject, visit, held), notes)
     return replace(case, image=prepared.image.numpy()) if prepared else case

@@ -55,6 +55,7 @@ class SiteFile(Settings):
     data: Path
     scan_folder: Path | None = None
     id_map: Path | None = None
+    reports: Path | None = None
     work_dir: Path = Path("work")
     device: str = Field("auto", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")
     synthetic: bool = False
@@ -152,6 +153,6 @@ def load_site_file(path: Path) -> SiteFile:
     path = path / "site.yaml" if path.is_dir() else path
     site = validate(SiteFile, read_yaml(path), path)
     folder = path.absolute().parent
-    paths = {name: getattr(site, name) for name in ("data", "scan_folder", "id_map", "work_dir")}
+    paths = {name: getattr(site, name) for name in ("data", "scan_folder", "id_map", "reports", "work_dir")}
     placed = {name: folder / path.expanduser() for name, path in paths.items() if path}
     return site.model_copy(update={**placed, "scans": site.scans.relative_to(folder)})

@@ -12,9 +12,10 @@ class Preset:
     Attributes:
         overview: Side, in voxels, of the whole-brain volume that the ViT reads.
         window_start: First template voxel of the full-resolution box in which anatomy is outlined.
-        window_shape: Size of that box; multiples of 16.
+        window_shape: Size of that box.
         width: Size of the space in which scan and text are fused.
-        mask_channels: Channels of the mask decoder's finest level.
+        bfloat16: Whether the encoders compute in bfloat16 where the device can.
+        checkpointing: Whether layers are recomputed in the backward pass, to save memory.
     """
 
     overview: int
@@ -24,7 +25,8 @@ class Preset:
     window_start: tuple[int, int, int]
     window_shape: tuple[int, int, int]
     width: int
-    mask_channels: int
+    bfloat16: bool = False
+    checkpointing: bool = False
 
     @property
     def window(self) -> tuple[slice, ...]:
@@ -40,7 +42,6 @@ PRESETS: dict[PresetName, Preset] = {
         window_start=(32, 33, 29),
         window_shape=(64, 64, 48),
         width=128,
-        mask_channels=16,
     ),
     "small": Preset(
         overview=64,
@@ -50,6 +51,17 @@ PRESETS: dict[PresetName, Preset] = {
         window_start=(32, 22, 23),
         window_shape=(64, 80, 64),
         width=256,
-        mask_channels=32,
+        bfloat16=True,
+    ),
+    "paper": Preset(
+        overview=128,
+        patch=16,
+        vision_width=768,
+        vision_layers=12,
+        window_start=(32, 14, 23),
+        window_shape=(64, 96, 64),
+        width=768,
+        bfloat16=True,
+        checkpointing=True,
     ),
 }

@@ -17,9 +17,10 @@ from hippofed_model.settings import validate
 from hippofed_model.weights import assign_arrays, to_arrays
 
 
-def save_model(recipe: Recipe, folder: Path) -> None:
+def save_model(recipe: Recipe, folder: Path, spec: ModelSpec | None = None) -> None:
+    spec = spec or recipe.spec
     write_atomically(folder / "weights.safetensors", safetensors.numpy.save(to_arrays(recipe.carried())))
-    write_atomically(folder / "model.json", json.dumps({"format": FORMAT, **recipe.spec.model_dump()}, indent=1))
+    write_atomically(folder / "model.json", json.dumps({"format": FORMAT, **spec.model_dump()}, indent=1))
 
 
 def load_model(path: Path, device: torch.device) -> Recipe:

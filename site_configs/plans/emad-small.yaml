@@ -1,6 +1,6 @@
 # A hippofed plan. Whatever you delete keeps the value shown here.
 recipe: emad
-preset: small    # tiny: built from scratch, no download, two cores. small: pretrained, a workstation.
+preset: small    # tiny: from scratch, no download, two cores. small: pretrained, a workstation. paper: a GPU.
 seed: 0          # draws the split by person (70/10/20), the first weights and the batches
 secure_sum: true # the server sees only sums over the sites; a site's policy may insist on it
 
@@ -13,6 +13,10 @@ networks:
   decoder: HuggingFaceTB/SmolLM2-135M-Instruct            # any Hugging Face causal decoder, or a folder
   text_encoder: sentence-transformers/all-MiniLM-L6-v2    # likewise
   lora_rank: 8
+  mask_channels: 32  # the width of the mask decoder's finest level
+
+grounding:
+  annotated_share: 1  # the share of people whose links and masks are trained on
 
 # In each round, each site takes local_steps steps on batch_size people. Set rounds to 0 to skip a stage.
 stages:
@@ -23,6 +27,16 @@ stages:
     learning_rate: 0.0002
   sft:           # learns the diagnosis, the report and its grounding
     rounds: 20
+    local_steps: 10
+    batch_size: 8
+    learning_rate: 0.001
+  teacher:       # trains the grounding heads further, on annotated people alone
+    rounds: 0
+    local_steps: 10
+    batch_size: 4
+    learning_rate: 0.003
+  distil:        # the frozen teacher then guides them on everyone's generated reports
+    rounds: 0
     local_steps: 10
     batch_size: 8
     learning_rate: 0.001

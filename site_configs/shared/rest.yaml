@@ -1,3 +1,4 @@
+reports:                    # a table of your own reports and their evidence; docs/emad.md describes it
 work_dir: work              # prepared scans, each run's records, the audit log. It holds patient data.
 device: auto                # auto, cpu, cuda:N or mps
 synthetic: false            # true marks every result as made from synthetic data
@@ -20,7 +21,9 @@ spelling:
 
 scans:
   space: native             # native: raw heads. mni152: already skull-stripped and in template space.
+                            # crop: cut around one hippocampus, to teach outlines only.
   labels: freesurfer        # how label maps are numbered: freesurfer or dlmuse
+  regions:                  # or your own numbers, such as {left_hippocampus: 1, right_hippocampus: 2}
   analyze_orientation:      # where an Analyze file's axes point, such as ASL. Without it, none is read.
   freesurfer:               # a subjects folder of FreeSurfer or FastSurfer, for regions and their volumes
   atlas:                    # a CerebrA file, to find the regions of scans that have no label map

@@ -6,6 +6,7 @@ A recipe adds to the page with `<recipe>.html`, which gets `case`, `planes(heat)
 import base64
 import io
 from functools import partial
+from pathlib import Path
 
 import jinja2
 import numpy as np
@@ -13,6 +14,7 @@ from PIL import Image
 from scipy import ndimage
 
 from hippofed_model.case import Case
+from hippofed_model.files import write_atomically
 from hippofed_model.sums import Array
 
 OUTLINE_RGB = (255, 170, 0)
@@ -20,6 +22,10 @@ HEAT_RGB = np.array([(200, 0, 0), (255, 110, 0), (255, 255, 120)])
 ZOOM = 3
 AXES = {"Sagittal": ("back", "front"), "Coronal": ("L", "R"), "Axial": ("L", "R")}
 """The plane that cuts each axis, and what lies at its picture's left and right."""
+
+
+def write_case(case: Case, path: Path) -> None:
+    write_atomically(path, render_case(case))
 
 
 def render_case(case: Case) -> str:

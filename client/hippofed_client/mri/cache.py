@@ -21,6 +21,7 @@ from torch import Tensor
 
 from hippofed_client.mri import freesurfer
 from hippofed_client.mri.atlas import find_atlas, regions_from_atlas
+from hippofed_client.mri.crops import prepare_crop, regions_of_crop
 from hippofed_client.mri.digests import Digests, key_of
 from hippofed_client.mri.errors import QualityError, ScanError
 from hippofed_client.mri.labels import Regions, regions_from_map
@@ -31,7 +32,7 @@ from hippofed_client.mri.sources import Files
 from hippofed_client.mri.stripping import precision_on
 from hippofed_client.mri.views import StoredScan, views_of
 from hippofed_model import space
-from hippofed_model.clinical.anatomy import REGIONS
+from hippofed_model.clinical.anatomy import OUTLINED
 from hippofed_model.errors import HippofedError
 from hippofed_model.files import FORMAT, write_atomically
 from hippofed_model.presets import Preset
@@ -81,7 +82,7 @@ class ScanCache:
     @property
     def jobs(self) -> int:
         """Scans to prepare at once. Stripping in float32 takes twice the memory, so each then gets two threads."""
-        light = self.settings.space == "mni152" or precision_on(self.device) != torch.float32
+        light = self.settings.space != "native" or precision_on(self.device) != torch.float32
         return max(1, min(MAX_JOBS, torch.get_num_threads() // (1 if light else 2)))
 
     def check_settings(self) -> None:
@@ -94,6 +95,8 @@ class ScanCache:
         orientation = self.settings.analyze_orientation
         if self.settings.space == "mni152":
             return prepare_aligned(scan, orientation, files)  # quicker to redo than to store
+        if self.settings.space == "crop":
+            return prepare_crop(scan, orientation, files)
         path = self._path(self.digests.of(scan, files), "prepared")
         facts = _facts(path)
         if facts is None:
@@ -117,12 +120,16 @@ class ScanCache:
     def anatomy(self, scan: Path, prepared: Prepared, label_map: Path | None = None, files: Files = ()) -> Anatomy:
         """Take regions from the visit's label map or FreeSurfer's and, failing that, from the atlas if there is one."""
         own, problem = label_map or freesurfer.find_label_map(scan, self.settings.freesurfer), ""
+        orientation = self.settings.analyze_orientation
         try:
+            if own and self.settings.space == "crop":
+                numbers = self.settings.regions or {}
+                return Anatomy(regions_of_crop(own, numbers, prepared, orientation), {}, "label map", "")
             if own:
                 if not label_map:
                     freesurfer.require_same_scan(own, prepared)
-                scheme = self.settings.labels if label_map else "freesurfer"
-                regions = regions_from_map(own, scheme, prepared, self.settings.analyze_orientation)
+                scheme = (self.settings.regions or self.settings.labels) if label_map else "freesurfer"
+                regions = regions_from_map(own, scheme, prepared, orientation)
                 return Anatomy(regions, {**regions.volumes, **freesurfer.head_size(own)}, "label map", "")
         except ScanError as error:
             problem = str(error)
@@ -152,7 +159,7 @@ class ScanCache:
             views = views_of(prepared.image, preset)
             if anatomy.regions:
                 views["regions"] = anatomy.regions.numbered(preset.window)
-            outlined = [region for region in REGIONS if anatomy.regions and region in anatomy.regions.sizes]
+            outlined = [region for region in OUTLINED if anatomy.regions and region in anatomy.regions.sizes]
             facts = {"volumes": anatomy.volumes, "source": anatomy.source, "label_problem": anatomy.label_problem}
             _store(path, views, regions=outlined, **facts)
         cached = _cached_scan(path)
@@ -194,7 +201,9 @@ class ScanCache:
             labels = digest_of(own, ()) if own else "none"
         except ScanError:  # `anatomy` reports it
             labels = str(own)
-        return labels and key_of(labels, label_map and self.settings.labels, self._atlas_digest)
+        return labels and key_of(
+            labels, label_map and (self.settings.regions or self.settings.labels), self._atlas_digest
+        )
 
 
 def _cached_scan(path: Path | None) -> CachedScan | None:

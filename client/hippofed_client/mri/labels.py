@@ -1,6 +1,7 @@
 """Label maps, as regions on the template's grid and their volumes."""
 
 import itertools
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from hippofed_client.mri.errors import ScanError
 from hippofed_client.mri.prepare import Prepared
 from hippofed_client.mri.volumes import Volume, bounding_box, grid_points, read_volume
 from hippofed_model import space
-from hippofed_model.clinical.anatomy import FREESURFER_NUMBERS, HIPPOCAMPI, REGIONS, region_number
+from hippofed_model.clinical.anatomy import FREESURFER_NUMBERS, HIPPOCAMPI, PARTS, REGIONS, region_number
 from hippofed_model.clinical.measures import MEASURES
 
 PARCELS = tuple(itertools.chain(*FREESURFER_NUMBERS.values()))
@@ -49,10 +50,12 @@ class Regions:
         }
 
     def numbered(self, window: tuple[slice, ...]) -> Tensor:
-        """Label a window as the model does, by place in `REGIONS`."""
+        """Label a window as the model does, by place in `OUTLINED`."""
         table = torch.zeros(max(PARCELS) + 1, dtype=torch.uint8)
         for region in REGIONS:
             table[list(FREESURFER_NUMBERS[region])] = region_number(region)
+        for part, number in PARTS.items():
+            table[number] = region_number(part)
         return table[self.labels[window].int()]
 
 
@@ -64,24 +67,34 @@ def recognise_scheme(path: Path) -> str | None:
     return next((name for name, numbers in SCHEMES.items() if set(numbers[:2]) <= present), None)
 
 
-def read_parcels(path: Path, numbers: tuple[int, ...], orientation: str | None = None) -> Volume:
+def own_scheme(regions: Mapping[str, int]) -> list[int]:
+    """Return a site's own numbers in the order of `PARCELS`, with 0 for what it does not outline."""
+    by_parcel = {FREESURFER_NUMBERS[region][0]: number for region, number in regions.items()}
+    return [by_parcel.get(parcel, 0) for parcel in PARCELS]
+
+
+def read_parcels(path: Path, numbers: Sequence[int], orientation: str | None = None) -> Volume:
     """Read a map as places in `PARCELS`, cropped to them."""
     labels = read_volume(path, orientation)
     table = torch.zeros(max(numbers) + 2, dtype=torch.uint8)
     table[list(numbers)] = torch.arange(1, len(numbers) + 1, dtype=torch.uint8)
+    table[0] = 0
     places = table.index_select(0, labels.data.round_().clamp_(0, len(table) - 1).int().flatten())
     parcels = labels.with_data(places.view(labels.data.shape))
     return parcels.cropped(bounding_box(parcels.data > 0, 2)) if places.any() else parcels
 
 
-def regions_from_map(path: Path, scheme: str, prepared: Prepared, orientation: str | None = None) -> Regions:
+def regions_from_map(
+    path: Path, scheme: str | Mapping[str, int], prepared: Prepared, orientation: str | None = None
+) -> Regions:
     """Carry a scan's own label map to the template's grid. Volumes are counted on the map itself."""
-    parcels = read_parcels(path, SCHEMES[scheme], orientation)
+    parcels = read_parcels(path, SCHEMES[scheme] if isinstance(scheme, str) else own_scheme(scheme), orientation)
     counts = torch.bincount(parcels.data.flatten(), minlength=len(PARCELS) + 1)
     sizes = region_sizes(counts * parcels.voxel_volume)
     # FreeSurfer's 47 is the cerebellum, so a map read under the wrong scheme shows by its sizes too.
     if not all(0 < sizes.get(region, 0) < 10_000 for region in HIPPOCAMPI):
-        raise ScanError(f"{path} has no hippocampi under {scheme}'s numbers. Check the site's `scans.labels`.")
+        whose, setting = (f"{scheme}'s", "labels") if isinstance(scheme, str) else ("the given", "regions")
+        raise ScanError(f"{path} has no hippocampi under {whose} numbers. Check the site's `scans.{setting}`.")
     parcels = parcels.moved(prepared.to_template)
     box = template_box(parcels, 0)
     grid = Volume(prepared.mask, space.AFFINE).cropped(box)

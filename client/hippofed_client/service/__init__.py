@@ -1,1 +1,10 @@
 """Diagnosis over gRPC, for a hospital's own systems."""
+
+import ipaddress
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

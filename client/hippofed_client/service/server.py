@@ -1,6 +1,5 @@
 """The gRPC server: one warm model, one diagnosis at a time, and nothing kept of a patient afterwards."""
 
-import ipaddress
 import tempfile
 import threading
 from collections.abc import Iterator
@@ -14,6 +13,7 @@ from google.protobuf.json_format import ParseDict
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 
 from hippofed_client.diagnosis import diagnose
+from hippofed_client.service import is_loopback
 from hippofed_model.clinical.measures import as_name
 from hippofed_model.deployment.processes import stop_signal
 from hippofed_model.devices import resolve_device
@@ -89,7 +89,7 @@ class Diagnosis:
 
 def serve(run: Path, host: str, port: int, tls: Tls | None, *, device: str, max_scan_mib: int) -> None:
     """Serve until SIGTERM or Ctrl-C."""
-    if tls is None and not _is_loopback(host):
+    if tls is None and not is_loopback(host):
         raise HippofedError(
             f"Reports are patient data, so serving on {host} needs TLS with client certificates. "
             "Give --cert, --key and --client-ca, or leave out --bind."
@@ -123,10 +123,3 @@ def serve(run: Path, host: str, port: int, tls: Tls | None, *, device: str, max_
     stopping.wait()
     status.enter_graceful_shutdown()
     server.stop(grace=30).wait()
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"

@@ -11,13 +11,33 @@ REGIONS: dict[str, str] = {
     }.items()
     for side in ("left", "right")
 }
-"""Each region, and how a report names it. A region's place here, from 1, is its number in a `regions` view."""
+"""Each region of a whole head, and how a report names it."""
+
+PARTS = {"anterior_hippocampus": 232, "posterior_hippocampus": 231}
+"""The regions of a crop around one hippocampus, with FreeSurfer's numbers for its head and body."""
+
+OUTLINED = {**REGIONS, "anterior_hippocampus": "Anterior hippocampal", "posterior_hippocampus": "Posterior hippocampal"}
+"""A region's place here, from 1, is its number in a `regions` view."""
+
+MEDIAL_TEMPORAL = tuple(region for region in REGIONS if not region.endswith("ventricle"))
+MEDIAL_TEMPORAL_BOX = (slice(36, 92), slice(42, 84), slice(29, 69))
+"""The template's voxels in which those regions are sought: CerebrA's extent of them, with a margin."""
 
 HIPPOCAMPI = ("left_hippocampus", "right_hippocampus")
 
 
 def region_number(region: str) -> int:
-    return list(REGIONS).index(region) + 1
+    return list(OUTLINED).index(region) + 1
+
+
+def structure_of(region: str) -> str:
+    """Return a region's name without its side."""
+    return region.removeprefix("left_").removeprefix("right_")
+
+
+def mirror_of(region: str) -> str:
+    side, _, structure = region.partition("_")
+    return {"left": f"right_{structure}", "right": f"left_{structure}"}.get(side, region)
 
 
 _LEFT_AND_RIGHT = {

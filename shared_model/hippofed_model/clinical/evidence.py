@@ -48,12 +48,21 @@ class Evidence:
 
 
 def describe(visit: Visit, statistics: Statistics) -> list[Evidence]:
-    """Return the evidence among the model's inputs, in the order of a report."""
+    """Return the evidence among the model's inputs, in the order of a report. Blood values count only if abnormal."""
     present = [name for name in statistics.measures if name in visit.values]
     present = [name for name in present if visit.values[name] or measure(name).category != "history"]
     named = [name for name in MEASURES if name in present and MEASURES[name].slot]
     others = [name for name in present if not measure(name).slot]
     others.sort(key=lambda name: -abs(_z(name, visit, statistics.norms) or _z(name, visit, statistics.scales)))
+    others = [
+        name
+        for name in others
+        if measure(name).category != "laboratory" or _status(name, visit, statistics) in ABNORMAL
+    ]
+    # A cognitive domain that would otherwise go unmentioned comes first, by its most unusual test.
+    covered = {"", *(MEASURES[name].domain for name in named)}
+    first = {measure(name).domain: name for name in reversed(others) if measure(name).domain not in covered}
+    others.sort(key=lambda name: name not in first.values())
     slots = [(name, MEASURES[name].slot) for name in named] + list(zip(others, SPARE_SLOTS, strict=False))
     return [_evidence(name, slot, visit, statistics) for name, slot in slots]
 

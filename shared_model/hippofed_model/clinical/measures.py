@@ -8,11 +8,18 @@ from typing import Literal
 
 from hippofed_model.clinical.anatomy import REGIONS
 
-Kind = Literal["background", "cognition", "function", "csf", "volume", "scan", "other"]
+Kind = Literal["background", "cognition", "function", "csf", "volume", "scan", "other", "remark"]
 Category = Literal["demographics", "history", "cognition", "laboratory", "genetics", "biomarkers", "imaging", "other"]
 """EMAD's six categories of clinical data, what a scan gives, and a site's own columns."""
 
 NAME_PATTERN = "[a-z0-9_]{1,80}"
+DOMAINS = {
+    "memory": "memory",
+    "executive": "executive function",
+    "language": "language",
+    "visuospatial": "visuospatial ability",
+}
+"""The cognitive domains, as a report names them."""
 
 
 @dataclass(frozen=True)
@@ -67,12 +74,12 @@ def _history(title: str, slot: str, headers: str = "") -> Measure:
     return Measure(title, slot, "background", 0, 1, headers=headers, group="history")
 
 
-def _further(group: Category, title: str, low: float, high: float, headers: str = "") -> Measure:
+def _further(group: Category, title: str, low: float, high: float, headers: str = "", domain: str = "") -> Measure:
     """A measure that a report cites only if it is among the most unusual.
 
     Picking the worst of many tests would find impairment in most controls, so these stay out of the criteria.
     """
-    return Measure(title, low=low, high=high, headers=headers, group=group)
+    return Measure(title, low=low, high=high, headers=headers, group=group, domain=domain)
 
 
 def _blood(title: str, headers: str = "") -> Measure:
@@ -121,14 +128,14 @@ MEASURES: dict[str, Measure] = {
     "clock_drawing": Measure("Clock drawing", "clock", "cognition", 0, 5, domain="visuospatial", headers="clockscor"),
     "faq": Measure("FAQ", "faq", "function", 0, 30, worse=1, headers="faqtotal faq_total"),
     "adas11": _further("cognition", "ADAS-Cog short form", 0, 70, "adas_cog_11"),
-    "immediate_recall": _further("cognition", "Immediate story recall", 0, 25, "limmtotal logimem"),
-    "craft_delayed": _further("cognition", "Delayed Craft story recall", 0, 44, "craftdvr"),
-    "ravlt_immediate": _further("cognition", "RAVLT immediate recall", 0, 75),
+    "immediate_recall": _further("cognition", "Immediate story recall", 0, 25, "limmtotal logimem", "memory"),
+    "craft_delayed": _further("cognition", "Delayed Craft story recall", 0, 44, "craftdvr", "memory"),
+    "ravlt_immediate": _further("cognition", "RAVLT immediate recall", 0, 75, "", "memory"),
     "trails_a": _further("cognition", "Trail Making A", 0, 900, "traascor tmt_a"),
-    "digit_symbol": _further("cognition", "Digit symbol", 0, 133, "digitscor digsym"),
+    "digit_symbol": _further("cognition", "Digit symbol", 0, 133, "digitscor digsym", "executive"),
     **{
-        f"{domain}_composite": _further("cognition", f"{domain.capitalize()} composite", -10, 10)
-        for domain in ("memory", "executive", "language", "visuospatial")
+        f"{domain}_composite": _further("cognition", f"{domain.capitalize()} composite", -10, 10, "", domain)
+        for domain in DOMAINS
     },
     "vitamin_b12": _blood("Vitamin B12", "cobalamin"),
     "tsh": _blood("TSH"),

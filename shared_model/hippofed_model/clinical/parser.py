@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 
-from hippofed_model.clinical.measures import MEASURES, measure
+from hippofed_model.clinical.measures import DOMAINS, MEASURES, measure
+from hippofed_model.clinical.remarks import CONFLICT, EXPECTED, GAPS, GROUPS
 
 _LABEL = "CN|MCI|Dementia|Impaired"
 _LAYOUT = re.compile(
@@ -40,6 +41,18 @@ _STATUS_CUES = {
 }
 _HEDGE = re.compile(r"\b(?:inconclusive|mixed|balance|may|might|possibl[ey])\b", re.IGNORECASE)
 _DECLINES = re.compile(r"\binsufficient\b", re.IGNORECASE)
+_DOMAINS = re.compile(rf"\b(?:{'|'.join(DOMAINS)})\b", re.IGNORECASE)
+_REMARKS = {
+    (GAPS, "missing"): (
+        re.compile(r"\b(?:not (?:measured|assessed|tested|available)|lacks|unavailable|missing)\b", re.IGNORECASE),
+        re.compile(rf"\b(?:{'|'.join(EXPECTED.values())})\b(?! of| composite)", re.IGNORECASE),
+    ),
+    (CONFLICT, "conflicting"): (
+        re.compile(r"\b(?:conflict|disagree|at odds)\w*", re.IGNORECASE),
+        re.compile(rf"\b(?:ab)?normal (?:{'|'.join(GROUPS.values())})\b", re.IGNORECASE),
+    ),
+}
+"""For each remark, the words that announce it, and the parts that it lists."""
 
 
 @dataclass(frozen=True)
@@ -47,9 +60,10 @@ class Statement:
     """What one sentence says.
 
     Attributes:
-        cited: Each field named, with the value given for it.
+        cited: Each field named, with the value given for it. A remark's value is its parts, with | between them.
         statuses: Every finding that its words express.
         diagnoses: Every diagnosis that it names.
+        domains: Every cognitive domain that it rates.
         stray_numbers: Numbers that belong to no named field.
         unfilled: Whether it tries to cite a field that had no value.
     """
@@ -58,6 +72,7 @@ class Statement:
     cited: tuple[tuple[str, str], ...]
     statuses: frozenset[str]
     diagnoses: frozenset[str]
+    domains: frozenset[str]
     stray_numbers: tuple[str, ...]
     negated: bool
     hedged: bool
@@ -72,14 +87,21 @@ class ParsedReport:
     diagnosis: str | None
     confidence: str | None
 
+    @property
+    def reasoning(self) -> str:
+        return " ".join(statement.text for statement in self.statements)
+
+
+def split_sentences(text: str) -> list[str]:
+    return [sentence.strip() for sentence in re.split(r"(?<=[.!?])\s+|\n", text) if sentence.strip()]
+
 
 def parse(report: str, other_measures: Iterable[str] = ()) -> ParsedReport:
     """Parse any text. `other_measures` names the site's own columns that it may cite."""
     layout = _LAYOUT.fullmatch(report) if len(_TAG.findall(report)) == 3 else None
     reasoning = layout["reasoning"] if layout else _TAG.sub("\n", report)
     names = _names(frozenset(other_measures))
-    sentences = (sentence.strip() for sentence in re.split(r"(?<=[.!?])\s+|\n", reasoning))
-    statements = tuple(_statement(sentence, *names) for sentence in sentences if sentence)
+    statements = tuple(_statement(sentence, *names) for sentence in split_sentences(reasoning))
     return ParsedReport(statements, layout["diagnosis"] if layout else None, layout["confidence"] if layout else None)
 
 
@@ -98,7 +120,12 @@ def _names(others: frozenset[str]) -> tuple[re.Pattern[str], re.Pattern[str], di
 
 def _statement(text: str, with_value: re.Pattern[str], bare: re.Pattern[str], fields: dict[str, str]) -> Statement:
     cited = [(fields[title], value) for title, value in with_value.findall(text)]
-    rest = with_value.sub(" ", text)
+    rest, remarked = with_value.sub(" ", text), set()
+    for (field, status), (cue, part) in _REMARKS.items():
+        if cue.search(rest) and (parts := part.findall(rest)):
+            cited.append((field, "|".join(parts)))
+            remarked.add(status)
+            rest = part.sub(" ", cue.sub(" ", rest))
     cited += [(fields[title], "") if title in fields else ("sex", title[0].upper()) for title in bare.findall(rest)]
     rest = bare.sub(" ", rest)
     diagnoses = set(re.findall(rf"\b(?:{_LABEL})\b", rest)) | ({"Undetermined"} if _DECLINES.search(rest) else set())
@@ -106,8 +133,9 @@ def _statement(text: str, with_value: re.Pattern[str], bare: re.Pattern[str], fi
     return Statement(
         text=text,
         cited=tuple(cited),
-        statuses=frozenset(status for status, cue in _STATUS_CUES.items() if cue.search(rest)),
+        statuses=frozenset(status for status, cue in _STATUS_CUES.items() if cue.search(rest)) | remarked,
         diagnoses=frozenset(diagnoses),
+        domains=frozenset(map(str.lower, _DOMAINS.findall(rest))),
         stray_numbers=tuple(_ANY_NUMBER.findall(rest)),
         negated=bool(_NEGATION.search(rest)),
         hedged=bool(_HEDGE.search(rest)),

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from hippofed_model.clinical.criteria import CONTRADICTED, ENTAILED, support
 from hippofed_model.clinical.evidence import Evidence
+from hippofed_model.clinical.measures import measure
 from hippofed_model.clinical.parser import ParsedReport, Statement, parse
 
 
@@ -16,6 +17,7 @@ class Verdict:
         supported: For each statement, whether the record bears it out. A repeated one is not supported.
         cited: The fields that supported statements cite.
         invented_numbers: Whether any number is not the record's value for the field that it is given to.
+        concluded: Whether a supported statement draws the conclusion.
         support: How far the report's own findings support its diagnosis: 0, 0.5 or 1.
     """
 
@@ -24,6 +26,7 @@ class Verdict:
     supported: tuple[bool, ...]
     cited: frozenset[str]
     invented_numbers: bool
+    concluded: bool
     support: float
 
     @property
@@ -32,10 +35,14 @@ class Verdict:
 
     @property
     def guideline_consistent(self) -> bool:
-        """Every statement holds, and the record's findings do not rule the diagnosis out."""
+        """Every statement holds, one concludes, and the record's findings do not rule the diagnosis out."""
         findings = ((item.kind, item.status) for item in self.evidence)
         diagnosis = self.report.diagnosis
-        return diagnosis is not None and all(self.supported) and support(findings, diagnosis) > CONTRADICTED
+        return diagnosis is not None and self.sound and support(findings, diagnosis) > CONTRADICTED
+
+    @property
+    def sound(self) -> bool:
+        return self.concluded and all(self.supported)
 
     @property
     def entailed(self) -> bool:
@@ -48,7 +55,7 @@ def verify(text: str, evidence: Sequence[Evidence]) -> Verdict:
     invented = any(
         statement.stray_numbers
         or any(
-            value and field != "sex" and (field not in record or record[field].value != value)
+            any(map(str.isdigit, value)) and (field not in record or record[field].value != value)
             for field, value in statement.cited
         )
         for statement in report.statements
@@ -78,19 +85,28 @@ def verify(text: str, evidence: Sequence[Evidence]) -> Verdict:
             concluded |= holds
         supported.append(holds)
         cited.update(fields if holds else ())
-    return Verdict(report, evidence, tuple(supported), frozenset(cited), invented, level)
+    return Verdict(report, evidence, tuple(supported), frozenset(cited), invented, concluded, level)
 
 
 def _finding_holds(statement: Statement, record: dict[str, Evidence]) -> bool:
-    return not statement.diagnoses and all(
-        field in record and record[field].value == value and statement.statuses == {record[field].status} - {""}
-        for field, value in statement.cited
+    return (
+        not statement.diagnoses
+        and statement.domains <= {measure(field).domain for field, _ in statement.cited}
+        and all(
+            field in record and _agrees(value, record[field]) and statement.statuses == {record[field].status} - {""}
+            for field, value in statement.cited
+        )
     )
+
+
+def _agrees(value: str, item: Evidence) -> bool:
+    """A remark may list fewer parts than the record has, but no other."""
+    return set(value.lower().split("|")) <= set(item.value.lower().split("|"))
 
 
 def _conclusion_holds(statement: Statement, diagnosis: str | None, evidence: Sequence[Evidence]) -> bool:
     """A conclusion names the diagnosis alone, and claims support only where the criteria give it."""
-    if diagnosis is None or statement.diagnoses != {diagnosis} or statement.statuses:
+    if diagnosis is None or statement.diagnoses != {diagnosis} or statement.statuses or statement.domains:
         return False
     entailed = support(((item.kind, item.status) for item in evidence), diagnosis) == ENTAILED
     return diagnosis == "Undetermined" or statement.hedged != entailed

@@ -1,5 +1,7 @@
 """The report that a reader gets: verified sentence by sentence, and linked to evidence and anatomy."""
 
+import textwrap
+
 import numpy as np
 import torch
 
@@ -15,9 +17,12 @@ from hippofed_model.recipes.emad.reporting import assess, write_reports
 from hippofed_model.sums import Array
 from hippofed_model.visit import UNDETERMINED
 
+UNSUPPORTED = "The decoder also wrote these sentences. The record does not support them, so they are left out:"
+MAX_FLAGGED, MAX_FLAGGED_LENGTH = 10, 300
+
 
 @torch.no_grad()
-def deliver(model: Emad, example: Example, notes: list[str]) -> Case:
+def deliver(model: Emad, example: Example, notes: list[str], outlined: list[str]) -> Case:
     reading = model.read([example])
     (assessment,), (verdict,), (evidence,) = assess(model, reading), write_reports(model, reading), reading.evidence
     regions_of = {item.field: item.regions for item in evidence}
@@ -32,10 +37,15 @@ def deliver(model: Emad, example: Example, notes: list[str]) -> Case:
         probabilities = {}
         notes = [
             *notes,
-            "No diagnosis: give a scan or a measurement that the model was trained on."
+            "No diagnosis: there is too little evidence. Give a cognitive test, a biomarker, a volume or a scan that "
+            "the model was trained on, or more of its other measures."
             if model.statistics.answers
             else "No diagnosis: the model's training people had fewer than two diagnoses among them.",
         ]
+    flagged = (
+        s.text for s, supported in zip(verdict.report.statements, verdict.supported, strict=True) if not supported
+    )
+    unsupported = [textwrap.shorten(text, MAX_FLAGGED_LENGTH) for text in dict.fromkeys(flagged)][:MAX_FLAGGED]
     return Case(
         recipe="emad",
         diagnosis=assessment.diagnosis,
@@ -45,7 +55,9 @@ def deliver(model: Emad, example: Example, notes: list[str]) -> Case:
         measurements={item.field: item.descriptor for item in evidence},
         notes=notes,
         synthetic=model.statistics.synthetic,
-        masks=_masks(model, reading) if example.scan else {},
+        details={"unsupported": unsupported},
+        appendix="\n  ".join([UNSUPPORTED, *unsupported]) if unsupported else "",
+        masks=_masks(model, reading, outlined) if example.scan else {},
     )
 
 
@@ -68,15 +80,15 @@ def _repair(model: Emad, verdict: Verdict, assessment: Assessment) -> list[tuple
 
 def _ranked(model: Emad, sentence: str, evidence: list[Evidence]) -> list[str]:
     """Order a sentence's evidence by the sentence head, closest first."""
-    similarity_E = model.similarities(model.encode([[sentence]]), model.encode([[e.descriptor for e in evidence]]))
+    similarity_E = model.similarities([[sentence]], [evidence])[0]
     return [evidence[index].field for index in similarity_E[0, 0, : len(evidence)].argsort(descending=True).tolist()]
 
 
-def _masks(model: Emad, reading: Reading) -> dict[str, Array]:
+def _masks(model: Emad, reading: Reading, outlined: list[str]) -> dict[str, Array]:
     pointed = {region for item in reading.evidence[0] for region in item.regions}
-    regions = [region for region in model.statistics.regions if region in pointed]
+    regions = [region for region in outlined if region in pointed]
     masks = {region: np.zeros((space.SIZE,) * 3, dtype=bool) for region in regions}
     if regions:
-        for region, logits in zip(regions, model.outline(reading, [(0, region) for region in regions]), strict=True):
-            masks[region][model.preset.window] = (logits > 0).cpu().numpy()
+        for region, probabilities in zip(regions, model.masks(reading, 0, regions), strict=True):
+            masks[region][model.preset.window] = (probabilities > 0.5).cpu().numpy()
     return masks

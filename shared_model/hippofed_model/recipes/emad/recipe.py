@@ -6,10 +6,14 @@ from torch import nn
 
 from hippofed_model.case import Case
 from hippofed_model.clinical import writer
+from hippofed_model.clinical.anatomy import OUTLINED
 from hippofed_model.clinical.evidence import SPARE_SLOTS
 from hippofed_model.clinical.measures import MEASURES
+from hippofed_model.clinical.own_reports import OTHER_NAMES
+from hippofed_model.clinical.remarks import GROUPS
 from hippofed_model.example import Example
 from hippofed_model.finding import MAIN, Finding, Prediction
+from hippofed_model.metrics.ranking import RANKINGS
 from hippofed_model.metrics.reports import FIGURES as REPORT_FIGURES
 from hippofed_model.metrics.reports import report_figures
 from hippofed_model.networks.emad import NO_EVIDENCE, QUESTION, Emad
@@ -17,15 +21,20 @@ from hippofed_model.networks.tokens import vocabulary_of
 from hippofed_model.plans.emad import EmadPlan
 from hippofed_model.protocol import ModelSpec
 from hippofed_model.recipes.base import Recipe, Stage, parameters_of
+from hippofed_model.recipes.emad.annotations import Links
 from hippofed_model.recipes.emad.delivery import deliver
+from hippofed_model.recipes.emad.gtx import DistilStage, TeacherStage
 from hippofed_model.recipes.emad.pt import PretrainingStage
+from hippofed_model.recipes.emad.references import own_links
 from hippofed_model.recipes.emad.reporting import MIXES, assess, calibrate, calibration_terms, write_reports
 from hippofed_model.recipes.emad.rft import ReinforcementStage
-from hippofed_model.recipes.emad.scoring import dice_name, link_figures, mask_figures
+from hippofed_model.recipes.emad.scoring import Panel, dice_groups, link_figures, mask_figures
 from hippofed_model.recipes.emad.sft import SupervisedStage
 from hippofed_model.sums import Array
 from hippofed_model.visit import CLASSES, UNDETERMINED
 from hippofed_model.weights import Parameters
+
+GENERATED_LINKS, OWN_LINKS = "grounding.{}", "grounding.own_{}"
 
 
 class EmadRecipe(Recipe):
@@ -37,11 +46,15 @@ class EmadRecipe(Recipe):
         assert isinstance(spec.plan, EmadPlan)
         self.plan = spec.plan
         self.model = model = Emad(spec, self.plan)
+        self.panel = Panel(self.plan.judges, model)
         settings = spec.plan.stages
+        rewarded = parameters_of(model, [*self._upper_parts(), *self._adapters()])
         stages: list[Stage] = [
             PretrainingStage(model, settings.pt),
             SupervisedStage(model, settings.sft, parameters_of(model, self._supervised())),
-            ReinforcementStage(model, settings.rft, parameters_of(model, [*self._upper_parts(), *self._adapters()])),
+            TeacherStage(model, settings.teacher),
+            DistilStage(model, settings.distil),
+            ReinforcementStage(model, settings.rft, rewarded, self.panel),
         ]
         self.stages = {stage.name: stage for stage in stages}
 
@@ -58,9 +71,9 @@ class EmadRecipe(Recipe):
         yield from self._upper_parts()
         yield from (parameter for parameter in model.diagnosis.parameters() if parameter is not model.diagnosis.mix)
         yield from model.sentence_head.parameters()
-        if self.spec.statistics.regions:
+        if self.spec.statistics.regions and self.plan.stages.sft.weights.masks:
             yield from model.mask_decoder.parameters()
-        if self.spec.plan.preset == "tiny":
+        if self.spec.plan.preset == "tiny" and networks.vision not in self.plan.pretrained_models:
             yield from model.scan_encoder.parameters()
         if not networks.text_encoder:
             yield from model.text_encoder.parameters()
@@ -74,14 +87,13 @@ class EmadRecipe(Recipe):
         return vocabulary_of(
             [
                 *(f"{about.title} {about.unit} {{{about.slot}}}" for about in MEASURES.values()),
-                *(f"{{{slot}}}" for slot in SPARE_SLOTS),
+                *(f"{{{slot}}}" for slot in (*SPARE_SLOTS, "unmeasured", "conflict")),
+                *(*OUTLINED.values(), *GROUPS.values(), *writer.OPENINGS),
+                *(f"{name} {name[0].upper()}{name[1:]}" for names in OTHER_NAMES.values() for name in names),
                 *(*writer.PREDICATES, writer.BACKGROUND, writer.LAYOUT),
                 *(*writer.CONFIDENCE, *CLASSES, UNDETERMINED, QUESTION, NO_EVIDENCE, "male female M F of"),
             ],
-            [
-                *(wording for wordings in writer.PREDICATES.values() for wording in wordings),
-                *(text.removesuffix(" {}.") for text in (writer.SUPPORTED, writer.ON_BALANCE, writer.DECLINED)),
-            ],
+            writer.stock_phrases(),
         )
 
     def carried(self) -> Parameters:
@@ -99,29 +111,40 @@ class EmadRecipe(Recipe):
         calibrate(self.model, totals)
 
     def figure_shapes(self) -> dict[str, tuple[int, ...]]:
-        weights = self.plan.stages.sft.weights
-        of_reports = [*REPORT_FIGURES, "grounding.recall_at_1"] if weights.report else []
-        return dict.fromkeys([*of_reports, *map(dice_name, self.spec.statistics.regions if weights.masks else ())], ())
+        names = [OWN_LINKS.format(name) for name in RANKINGS]
+        if self.plan.stages.sft.weights.report:
+            names += [*REPORT_FIGURES, *self.panel.names, *(GENERATED_LINKS.format(name) for name in RANKINGS)]
+        return dict.fromkeys([*names, *dice_groups(self._outlined)], ())
 
     def test(self, examples: Sequence[Example]) -> list[Finding]:
         """A model that has learnt to report is scored on what its reports say."""
-        model, weights = self.model, self.plan.stages.sft.weights
+        model = self.model
         reading = model.read(examples)
-        rows = model.log_probabilities(reading).cpu().double().exp().tolist()
-        verdicts = write_reports(model, reading) if weights.report else []
-        links = link_figures(model, verdicts) if verdicts else []
+        figures = link_figures(model, [own_links(example) for example in examples], reading.evidence, OWN_LINKS)
+        reported: list[str | None] = [assessment.diagnosis for assessment in assess(model, reading)]
+        texts = [""] * len(examples)
+        if self.plan.stages.sft.weights.report:
+            verdicts = write_reports(model, reading)
+            cited: list[Links] = [
+                {s.text: list(dict(s.cited)) for s in v.report.statements if s.cited} for v in verdicts
+            ]
+            for row, ranked in enumerate(link_figures(model, cited, reading.evidence, GENERATED_LINKS)):
+                verdict = verdicts[row]
+                figures[row] |= ranked | report_figures(verdict) | self.panel.figures(examples[row], verdict)
+                reported[row], texts[row] = verdict.report.diagnosis, verdict.report.reasoning
         findings = []
-        for row, assessment in enumerate(assess(model, reading)):
-            figures = mask_figures(model, reading, row) if weights.masks else {}
-            reported: str | None = assessment.diagnosis
-            text = ""
-            if verdicts:
-                report = verdicts[row].report
-                reported, text = report.diagnosis, " ".join(statement.text for statement in report.statements)
-                figures |= report_figures(verdicts[row]) | links[row]
-            probabilities = dict(zip(model.statistics.answers, rows[row], strict=False))
-            findings.append(Finding({MAIN: Prediction(reported, probabilities)}, {**figures}, text))
+        for row, values in enumerate(model.log_probabilities(reading).cpu().double().exp().tolist()):
+            prediction = Prediction(reported[row], dict(zip(model.statistics.answers, values, strict=False)))
+            dice = mask_figures(model, reading, row) if self._outlined else {}
+            findings.append(Finding({MAIN: prediction}, {**figures[row], **dice}, texts[row]))
         return findings
 
     def deliver(self, example: Example, notes: list[str]) -> Case:
-        return deliver(self.model, example, notes)
+        return deliver(self.model, example, notes, self._outlined)
+
+    @property
+    def _outlined(self) -> list[str]:
+        """The regions that the plan has taught the mask decoder."""
+        stages = self.plan.stages
+        taught = stages.sft.weights.masks or any(s.rounds and s.weights.masks for s in (stages.teacher, stages.distil))
+        return self.spec.statistics.regions if taught else []

@@ -6,7 +6,6 @@ from itertools import product
 import torch
 from torch import Tensor
 
-from hippofed_model.clinical.anatomy import region_number
 from hippofed_model.clinical.evidence import Evidence, fill
 from hippofed_model.clinical.measures import measure
 from hippofed_model.clinical.verifier import Verdict, verify
@@ -19,6 +18,9 @@ from hippofed_model.visit import UNDETERMINED, compatible
 
 MIXES = list(product((1.0, 0.85, 0.7, 0.55, 1.2), (0.0, 0.2, 0.4, 0.6, 0.8, 1.0)))
 """Candidate weights for the table's and the scan's logits. On a tie the first wins, which ignores the scan."""
+
+DIRECT = ("cognition", "biomarkers", "imaging")
+MIN_OWN_SHARE = 0.25
 
 
 def allowed_answers(model: Reader, reading: Reading) -> Tensor:
@@ -61,22 +63,30 @@ def calibrate(model: Reader, totals: Array) -> None:
 
 @torch.no_grad()
 def assess(model: Reader, reading: Reading, allowed_BA: Tensor | None = None) -> list[Assessment]:
-    """Choose each visit's likeliest answer, among those allowed.
-
-    The model declines if it knows fewer than two diagnoses, or if a visit has only background where others had more.
-    """
-    statistics = model.statistics
+    """Choose each visit's likeliest answer, among those allowed. With too little evidence, decline."""
+    answers = model.statistics.answers
     probabilities_BA = model.log_probabilities(reading).exp()
     best_B, choice_B = (probabilities_BA if allowed_BA is None else probabilities_BA.where(allowed_BA, -1)).max(1)
-    finding_F = torch.tensor([measure(name).kind != "background" for name in statistics.measures], dtype=torch.bool)
-    needed_F = finding_F if finding_F.any() or statistics.scans else ~finding_F
-    enough_B = (~reading.features_BF.isnan().cpu() & needed_F).any(1) | reading.has_scan_B.cpu()
     return [
-        Assessment.of(statistics.answers[choice], best)
-        if statistics.answers and enough
-        else Assessment.of(UNDETERMINED, 0)
-        for best, choice, enough in zip(best_B.tolist(), choice_B.tolist(), enough_B.tolist(), strict=True)
+        Assessment.of(answers[choice], best) if answers and enough else Assessment.of(UNDETERMINED, 0)
+        for best, choice, enough in zip(best_B.tolist(), choice_B.tolist(), _enough(model, reading), strict=True)
     ]
+
+
+def _enough(model: Reader, reading: Reading) -> list[bool]:
+    """A diagnosis needs a scan that calibration gave weight, a measure of the brain, or a fair share of the site's own.
+
+    Background and blood values are enough only for a model that knows nothing else.
+    """
+    measures = [measure(name) for name in model.statistics.measures]
+    present_BF = ~reading.features_BF.isnan().cpu()
+    direct_F = torch.tensor([m.category in DIRECT and m.kind != "background" for m in measures], dtype=torch.bool)
+    own_F = torch.tensor([not m.known for m in measures], dtype=torch.bool)
+    scans_help = model.statistics.scans and bool(model.diagnosis.mix[1] or not measures)
+    if not (direct_F.any() or own_F.any() or scans_help):
+        own_F = ~own_F
+    enough_B = (present_BF & direct_F).any(1) | ((present_BF & own_F).sum(1) > MIN_OWN_SHARE * own_F.sum())
+    return (enough_B | (reading.has_scan_B.cpu() & scans_help)).tolist()
 
 
 def judge(model: Emad, tokens: Sequence[int], evidence: Sequence[Evidence]) -> Verdict:
@@ -89,9 +99,3 @@ def write_reports(model: Emad, reading: Reading) -> list[Verdict]:
     prompts = model.prompts(reading, model.encode_evidence(reading), assess(model, reading))
     completions = model.decoder.generate(prompts)
     return [judge(model, tokens, items) for tokens, items in zip(completions, reading.evidence, strict=True)]
-
-
-def true_masks(model: Emad, reading: Reading, wanted: Sequence[tuple[int, str]]) -> Tensor:
-    labels_NXYZ = model.views([reading.examples[row] for row, _ in wanted], "regions")
-    numbers_N = torch.tensor([region_number(region) for _, region in wanted], dtype=torch.uint8, device=model.device)
-    return (labels_NXYZ == numbers_N[:, None, None, None]).float()

@@ -6,22 +6,25 @@ invented records, so that any mix of measures can be reported.
 """
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from hippofed_model.clinical.evidence import Evidence, describe, fill, scan_evidence
+from hippofed_model.clinical.evidence import Evidence, describe, scan_evidence
 from hippofed_model.clinical.rehearsal import rehearsal
-from hippofed_model.clinical.writer import Sentence, lay_out, write_sentences
+from hippofed_model.clinical.remarks import remarks
+from hippofed_model.clinical.writer import lay_out
 from hippofed_model.example import Example, View
-from hippofed_model.networks.emad import Emad, Encoded
-from hippofed_model.networks.grounding import link_loss, mask_loss
+from hippofed_model.networks.emad import Emad
 from hippofed_model.networks.reader import Reading
 from hippofed_model.plans.emad import Supervised
 from hippofed_model.presets import Preset
 from hippofed_model.recipes.base import Draw, Stage
-from hippofed_model.recipes.emad.reporting import allowed_answers, assess, diagnosis_loss, true_masks
+from hippofed_model.recipes.emad.annotations import grounded_rate, link_losses, mask_losses
+from hippofed_model.recipes.emad.references import reference
+from hippofed_model.recipes.emad.reporting import allowed_answers, assess, diagnosis_loss
 from hippofed_model.weights import Parameters
 
 
@@ -50,9 +53,7 @@ class SupervisedStage(Stage):
     def learning_rate(self, parameter: str) -> float:
         if parameter.startswith("diagnosis."):
             return self.settings.diagnosis_learning_rate
-        if parameter.startswith("mask_decoder."):
-            return self.settings.mask_learning_rate
-        return self.settings.learning_rate
+        return grounded_rate(self.settings, parameter)
 
     def losses(self, batch: Sequence[Draw]) -> Iterator[Tensor]:
         # Noise would drown a decoder that starts from nothing, so it then learns from `public_loss` alone.
@@ -93,7 +94,7 @@ class SupervisedStage(Stage):
         allowed_BA = allowed_answers(self.model, reading)
         terms = {"diagnosis": weights.diagnosis * diagnosis_loss(self.model, reading, allowed_BA, training)}
         if weights.masks:
-            terms["masks"] = weights.masks * self._mask_loss(reading, batch)
+            terms["masks"] = weights.masks * mask_losses(self.model, reading, batch, training=training)
         return terms | (self._prose_terms(reading, allowed_BA, batch, training=training) if prose else {})
 
     def _prose_terms(
@@ -103,57 +104,38 @@ class SupervisedStage(Stage):
         if not (weights.report or weights.links):
             return {}
         assessments = assess(model, reading, allowed_BA)
-        if training:
-            reading.evidence = [self._vary(e, draw) for e, draw in zip(reading.evidence, batch, strict=True)]
-        reasoning = [
-            write_sentences(items, assessment.diagnosis, draw.random)
-            for items, assessment, draw in zip(reading.evidence, assessments, batch, strict=True)
+        examples = list(reading.examples)
+        for row, (_, random) in enumerate(batch if training else ()):
+            if random.random() < self.settings.rehearsal_share:
+                examples[row], reading.evidence[row] = self._rehearse(examples[row], random)
+        references = [
+            reference(model, example, items, assessment.diagnosis, draw.random)
+            for example, items, assessment, draw in zip(examples, reading.evidence, assessments, batch, strict=True)
         ]
         if training:
             reading.evidence = [
                 [items[index] for index in draw.random.permutation(len(items))]
                 for items, draw in zip(reading.evidence, batch, strict=True)
             ]
-        encoded = model.encode_evidence(reading)
 
-        terms = {"links": weights.links * self._link_loss(reading, encoded, reasoning)} if weights.links else {}
+        terms = {}
+        if weights.links:
+            terms["links"] = weights.links * link_losses(model, [links for _, links in references], reading.evidence)
         if weights.report:
             tokeniser = model.decoder.tokeniser
             reports = [
-                [*tokeniser.encode(lay_out([sentence.draft for sentence in sentences], assessment)), tokeniser.end]
-                for sentences, assessment in zip(reasoning, assessments, strict=True)
+                [*tokeniser.encode(lay_out(drafts, assessment)), tokeniser.end]
+                for (drafts, _), assessment in zip(references, assessments, strict=True)
             ]
-            log_BT, _ = model.decoder.log_probabilities(model.prompts(reading, encoded, assessments), reports)
-            terms["report"] = -weights.report * log_BT.sum(1)
+            prompts = model.prompts(reading, model.encode_evidence(reading), assessments)
+            terms["report"] = -weights.report * model.decoder.log_probabilities(prompts, reports)[0].sum(1)
         return terms
 
-    def _vary(self, evidence: list[Evidence], draw: Draw) -> list[Evidence]:
-        """Return a visit's evidence, or now and then a rehearsal's."""
-        statistics, random = self.model.statistics, draw.random
-        if random.random() >= self.settings.rehearsal_share:
-            return evidence
-        scan = [scan_evidence([None, False, True][random.integers(3)], statistics)] if draw.example.scan else []
-        return describe(rehearsal(statistics, random), statistics) + scan or evidence
-
-    def _link_loss(self, reading: Reading, evidence: Encoded, reasoning: Sequence[Sequence[Sentence]]) -> Tensor:
-        rows = list(zip(reasoning, reading.evidence, strict=True))
-        sentences = self.model.encode([[fill(sentence.draft, items) for sentence in row] for row, items in rows])
-        real_BSE = sentences.real_BE[:, :, None] & evidence.real_BE[:, None]
-        linked = np.zeros(real_BSE.shape, dtype=bool)
-        for index, (row, items) in enumerate(rows):
-            linked[index, : len(row), : len(items)] = [[item.field in s.fields for item in items] for s in row]
-        linked_BSE = torch.from_numpy(linked).to(real_BSE.device)
-        return link_loss(self.model.similarities(sentences, evidence), linked_BSE, real_BSE)
-
-    def _mask_loss(self, reading: Reading, batch: Sequence[Draw]) -> Tensor:
-        """Outline, on each annotated scan, one structure on both sides: every other time, the hippocampus."""
-        wanted: list[tuple[int, str]] = []
-        for row, (example, random) in enumerate(batch):
-            if example.scan and (regions := example.scan.annotated):
-                structure = regions[random.integers(len(regions)) if random.random() < 0.5 else 0].partition("_")[2]
-                wanted += [(row, region) for region in regions if region.partition("_")[2] == structure]
-        losses_B = reading.features_BF.new_zeros(len(batch))
-        if not wanted:
-            return losses_B
-        masks_N = mask_loss(self.model.outline(reading, wanted), true_masks(self.model, reading, wanted))
-        return losses_B.index_add(0, torch.tensor([row for row, _ in wanted], device=losses_B.device), masks_N / 2)
+    def _rehearse(self, example: Example, random: np.random.Generator) -> tuple[Example, list[Evidence]]:
+        """Put an invented record in a visit's place, and return it with its evidence."""
+        statistics = self.model.statistics
+        visit = rehearsal(statistics, random)
+        evidence = describe(visit, statistics)
+        if example.scan:
+            evidence.append(scan_evidence([None, False, True][random.integers(3)], statistics))
+        return replace(example, visit=visit), evidence + remarks(visit, evidence, statistics)
