@@ -1,0 +1,7 @@
+# Label efficiency: the links and masks of 50% of people, with GTX-Distill.
+recipe: emad
+grounding:
+  annotated_share: 0.5
+stages:
+  teacher: {rounds: 10}
+  distil: {rounds: 4}

@@ -1,0 +1,4 @@
+# Table 5: no RFT.
+recipe: emad
+stages:
+  rft: {rounds: 0}

@@ -1,0 +1,3 @@
+# Table 6, and the text-only baseline of table 2: no scan.
+recipe: emad
+exclude: [scan]
