@@ -1,0 +1,79 @@
+"""Reference reports from a language model of the site's choosing. Nothing here runs unless the site's admin asks."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from hippofed_client.cohorts import read_cohort
+from hippofed_client.cohorts.reports import COLUMNS
+from hippofed_client.site_file import SiteFile
+from hippofed_client.splits import split_of
+from hippofed_client.thinker.dialogue import think
+from hippofed_client.thinker.models import open_thinker
+from hippofed_model.clinical.evidence import describe
+from hippofed_model.clinical.remarks import remarks
+from hippofed_model.files import FORMAT, write_atomically
+from hippofed_model.plan import Plan
+from hippofed_model.progress import track
+from hippofed_model.scales import scale_key
+from hippofed_model.spreadsheets import as_text, to_csv
+from hippofed_model.statistics import PASSES, Inventory, Statistics, gather, is_input
+from hippofed_model.visit import Visit
+
+FILE = "model-reports.csv"
+SAVE_EVERY = 10
+
+
+@dataclass
+class Written:
+    """How many visits got a report, had one already, needed the true label, or got none that was usable."""
+
+    path: Path
+    fresh: int = 0
+    kept: int = 0
+    told: int = 0
+    failed: int = 0
+
+
+def write_reports(site: SiteFile, plan: Plan, model: str, endpoint: str | None, limit: int | None) -> Written:
+    """Write a report for each labelled visit that has none in the file yet, trying at most `limit` of them."""
+    site.work_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+    done = Written(site.work_dir / FILE)
+    visits = read_cohort(site.model_copy(update={"reports": done.path if done.path.exists() else None})).visits
+    statistics = _own_statistics(visits, site, plan)
+    ask = open_thinker(site, model, endpoint)
+    reports = [(visit.report, visit.report_model) for visit in visits]
+    described = ((place, describe(visit, statistics)) for place, visit in enumerate(visits) if visit.diagnosis)
+    waiting = [(place, evidence) for place, evidence in described if evidence and not visits[place].report]
+    done.kept = sum(bool(visit.report) for visit in visits)
+    try:
+        for place, evidence in track(waiting[:limit], f"{site.name}: writing reports"):
+            visit = visits[place]
+            report, told = think(ask, evidence + remarks(visit, evidence, statistics), visit.diagnosis or "")
+            reports[place] = (report, model)
+            done.fresh, done.failed, done.told = done.fresh + bool(report), done.failed + (not report), done.told + told
+            if report and done.fresh % SAVE_EVERY == 0:
+                _save(done.path, visits, reports)
+    finally:
+        if done.fresh:
+            _save(done.path, visits, reports)
+    return done
+
+
+def _own_statistics(visits: list[Visit], site: SiteFile, plan: Plan) -> Statistics:
+    """Findings are rated against this site's training people, and only the plan's inputs are shown."""
+    people: dict[str, list[Visit]] = {}
+    for visit in visits:
+        if split_of(visit.subject, plan.seed) == "train":
+            people.setdefault(visit.subject, []).append(visit)
+    keys = sorted({scale_key(name, visit) for visit in visits for name in visit.values if is_input(name, plan)})
+    offer = Inventory(scale_keys=keys, regions=[], scans=False, synthetic=False, min_people=site.policy.min_people)
+    return gather(offer, lambda step, scales: PASSES[step](list(people.values()), keys, scales))
+
+
+def _save(path: Path, visits: list[Visit], reports: list[tuple[dict[str, list[str] | None], str]]) -> None:
+    rows, seen = [list(COLUMNS)], dict.fromkeys((visit.subject for visit in visits), 0)
+    for visit, (report, model) in zip(visits, reports, strict=True):
+        seen[visit.subject] += 1
+        keys = [str(FORMAT), visit.subject, visit.date or "", str(seen[visit.subject])]
+        rows += [list(map(as_text, [*keys, text, " ".join(fields or ()), model])) for text, fields in report.items()]
+    write_atomically(path, to_csv(rows))
