@@ -24,7 +24,7 @@ LLAMA_3_2 = {
 ARCHITECTURES = {
     "llama": ("LlamaForCausalLM", SIZES | LLAMA_3_2),
     "gpt2": ("GPT2LMHeadModel", {"n_embd": 48, "n_layer": 2, "n_head": 3, "n_positions": 2048}),
-    "longformer": ("LongformerForMaskedLM", SIZES | {"attention_window": 512, "max_position_embeddings": 4098}),
+    "longformer": ("LongformerForMaskedLM", SIZES | {"attention_window": 128, "max_position_embeddings": 4098}),
     "bert": ("BertModel", SIZES),
 }
 

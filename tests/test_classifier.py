@@ -211,7 +211,9 @@ def test_the_maps_follow_their_formulas():
     space = (1, 2, 3)
     alpha = gradient**2 / (2 * gradient**2 + (activations * gradient**3).sum(space, keepdim=True))
     expected = ((alpha.nan_to_num() * gradient.relu()).sum(space, keepdim=True) * activations).sum(0).relu()
-    torch.testing.assert_close(grad_cam_pp(question, activations).double(), expected, rtol=0, atol=2e-3 * expected.max())
+    torch.testing.assert_close(
+        grad_cam_pp(question, activations).double(), expected, rtol=0, atol=2e-3 * expected.max()
+    )
 
 
 def test_a_map_lies_over_the_voxels_that_caused_it():

@@ -2,6 +2,8 @@
 
 import torch
 
+from hippofed_client.crew import Crew
+from hippofed_model.devices import keep_freed_memory
 from hippofed_model.protocol import ModelSpec
 from hippofed_model.recipes import build_recipe
 from hippofed_model.recipes.base import Recipe
@@ -10,8 +12,12 @@ from hippofed_model.weights import assign_arrays
 
 
 class ModelSlot:
-    def __init__(self, device: torch.device) -> None:
+    """The model lies on the first device. With further devices, a crew trains and validates on all."""
+
+    def __init__(self, device: torch.device, *further: torch.device) -> None:
+        keep_freed_memory()
         self.device = device
+        self.crew = Crew([device, *further]) if further else None
         self._recipe: Recipe | None = None
         self._holds: tuple[str, str, str] | None = None
 
@@ -25,6 +31,8 @@ class ModelSlot:
         assign_arrays(self._recipe.carried(), weights)
         if stage := self._recipe.stages.get(key[1]):
             stage.begin_stage()
+            if self.crew:
+                self.crew.load(key, spec, weights)
         self._holds = key
 
     def holding(self, key: tuple[str, str, str]) -> Recipe | None:

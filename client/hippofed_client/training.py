@@ -6,15 +6,17 @@ Under differential privacy, who is drawn and the noise come from the operating s
 import math
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import TypeVar
 
 import torch
 from torch import nn
 
+from hippofed_client.crew import Crew
 from hippofed_client.gate import Declined
-from hippofed_client.privacy.gradients import PrivateGradient, sample
+from hippofed_client.privacy.gradients import sample
 from hippofed_client.snapshot import People
+from hippofed_client.worker import Worker
 from hippofed_model.example import Example
 from hippofed_model.plan import Plan
 from hippofed_model.privacy.accounting import Release
@@ -36,6 +38,7 @@ def train(
     round_number: int,
     deadline: float = math.inf,
     release: Release | None = None,
+    crew: Crew | None = None,
 ) -> None:
     """Take the round's local steps, leaving the result in the model.
 
@@ -46,12 +49,12 @@ def train(
     peaks = [group["lr"] for group in optimiser.param_groups]
     decay = 0.05 + 0.95 * (1 + math.cos(math.pi * (round_number - 1) / schedule.rounds)) / 2
     anchors = [(p, p.detach().clone()) for p in trained.values() if plan.aggregation.method == "fedprox"]
-    with _training(trained):
-        stage.begin_round()
+    with _worker(stage, crew) as worker:
+        worker.begin_round(list(trained), release)
         if release:
-            gradients = _private_gradients(stage, people, plan.seed, site, round_number, release)
+            gradients = _private_gradients(worker, people, plan.seed, site, round_number, release)
         else:
-            gradients = _gradients(stage, people, plan.seed, site, round_number)
+            gradients = _gradients(worker, people, plan.seed, site, round_number)
         require_time(deadline)
         for step in gradients:
             # Adam restarts each round, and its first steps rest on very few gradients.
@@ -64,40 +67,43 @@ def train(
             optimiser.step()
             optimiser.zero_grad()
             require_time(deadline)
+        worker.end_round()
 
 
-def _gradients(stage: Stage, people: People, seed: int, site: str, round_number: int) -> Iterator[int]:
+def _gradients(worker: Worker, people: People, seed: int, site: str, round_number: int) -> Iterator[int]:
     """Leave each update's gradient in the parameters, and yield its step. People take turns in a shuffled order."""
+    stage = worker.stage
     size, order = stage.schedule.batch_size, random_from(seed, site, stage.name, round_number)
     waiting: list[int] = []
     for step in range(stage.schedule.local_steps):
         if len(waiting) < min(size, len(people)):
             waiting = order.permutation(len(people)).tolist()
         chosen, waiting = waiting[:size], waiting[size:]
-        for losses_B in stage.losses([_draw(people[index], seed, stage.name, round_number, step) for index in chosen]):
-            _backward(stage, losses_B.mean())
+        worker.take([_draw(people[index], seed, stage.name, round_number, step) for index in chosen])
+        while worker.backward():
+            _clip(stage)
             yield step
 
 
 def _private_gradients(
-    stage: Stage, people: People, seed: int, site: str, round_number: int, release: Release
+    worker: Worker, people: People, seed: int, site: str, round_number: int, release: Release
 ) -> Iterator[int]:
     """As `_gradients`, with one noised update for each step that the ledger was charged."""
-    private = PrivateGradient(stage, release)
+    stage = worker.stage
     for step in range(release.steps):
         drawn = taken(stage, [people[index] for index in sample(len(people), release.rate)])
-        sums = private.clipped_sum(_draw(examples, seed, stage.name, round_number, step) for examples in drawn)
-        if (public := stage.public_loss(random_from(seed, site, stage.name, round_number, step))) is not None:
-            _backward(stage, public)
-        private.add_noised(sums)
+        sums = worker.clipped_sum([_draw(examples, seed, stage.name, round_number, step) for examples in drawn])
+        public = stage.public_loss(random_from(seed, site, stage.name, round_number, step))
+        if public is not None and public.requires_grad:
+            torch.autograd.backward(public)
+            _clip(stage)
+        worker.private.add_noised(sums)
         yield step
 
 
-def _backward(stage: Stage, loss: torch.Tensor) -> None:
-    if loss.requires_grad:
-        torch.autograd.backward(loss)
-        if stage.schedule.max_grad_norm:
-            torch.nn.utils.clip_grad_norm_(stage.parameters.values(), stage.schedule.max_grad_norm, foreach=True)
+def _clip(stage: Stage) -> None:
+    if stage.schedule.max_grad_norm:
+        torch.nn.utils.clip_grad_norm_(stage.parameters.values(), stage.schedule.max_grad_norm, foreach=True)
 
 
 def require_time(deadline: float) -> None:
@@ -106,12 +112,12 @@ def require_time(deadline: float) -> None:
         raise Declined("overdue", "The round's deadline has passed.")
 
 
-@torch.no_grad()
-def validate(stage: Stage, people: People, seed: int) -> dict[str, list[float]]:
+def validate(stage: Stage, people: People, seed: int, crew: Crew | None = None) -> dict[str, list[float]]:
     """Score one visit per person. The draws are the same in every round, so that rounds can be compared."""
     draws = [_draw(examples, seed, "validation", 0, 0) for examples in people]
-    scored = [stage.validate(batch) for batch in in_batches(draws)]
-    return {name: [value for scores in scored for value in scores[name].tolist()] for name in stage.scores}
+    with _worker(stage, crew) as worker:
+        scored = worker.validate(in_batches(draws))
+    return {name: [value for scores in scored for value in scores[name]] for name in stage.scores}
 
 
 def in_batches(items: Sequence[T]) -> list[Sequence[T]]:
@@ -146,12 +152,10 @@ def _optimiser(stage: Stage, trained: Parameters) -> torch.optim.Optimizer:
 
 
 @contextmanager
-def _training(trained: Parameters) -> Iterator[None]:
-    for parameter in trained.values():
-        parameter.requires_grad_(True)
+def _worker(stage: Stage, crew: Crew | None) -> Iterator[Worker]:
+    """However the work ends, the model is left frozen."""
     try:
-        yield
+        with crew.at_work(stage) if crew else nullcontext(Worker(stage)) as worker:
+            yield worker
     finally:
-        for parameter in trained.values():
-            parameter.requires_grad_(False)
-            parameter.grad = None
+        Worker(stage).end_round()

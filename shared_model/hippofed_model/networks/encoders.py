@@ -7,6 +7,7 @@ With `bfloat16`, products are taken in it where the device can; weights and outp
 each layer is recomputed in the backward pass.
 """
 
+import hashlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -14,11 +15,15 @@ import torch
 from torch import Tensor, nn
 
 from hippofed_model.devices import has_bfloat16
+from hippofed_model.networks.bert import Bert, is_plain_bert
+from hippofed_model.networks.frozen import FrozenOutputs
 from hippofed_model.networks.kernels import recomputed
 from hippofed_model.networks.pretrained import layers_of, load_pretrained, recompute_layers
 from hippofed_model.networks.tokens import PretrainedTokeniser, Tokeniser, WordTokeniser, pad
 from hippofed_model.networks.transformer import Patches, ScanBlock, ScratchBert
 from hippofed_model.presets import Preset
+
+REMEMBERED_BYTES = 1 << 30
 
 
 class ScanTokens(NamedTuple):
@@ -35,16 +40,28 @@ class ScanEncoder(nn.Module):
         self.blocks = nn.ModuleList(ScanBlock(self.width) for _ in range(preset.vision_layers))
         self.norm = nn.LayerNorm(self.width)
         self._bfloat16, self._checkpointing = bfloat16, checkpointing
+        self.remembered = FrozenOutputs([self.patches, *self.blocks[:-1]], REMEMBERED_BYTES)
 
     def last_layer(self) -> list[nn.Module]:
         return [self.blocks[-1], self.norm]
 
     def forward(self, overview_BXYZ: Tensor) -> ScanTokens:
         with _precision(overview_BXYZ.device, self._bfloat16):
-            states_BTD = self.patches(overview_BXYZ)
-            for block in self.blocks:
-                trunk_BTD, states_BTD = states_BTD, (recomputed(block) if self._checkpointing else block)(states_BTD)
-            return ScanTokens(self.norm(states_BTD), trunk_BTD)
+            # A trunk of one layer is quicker to recompute.
+            if len(self.blocks) > 2 and self.remembered.usable() and not overview_BXYZ.requires_grad:
+                keys = [hashlib.sha256(scan.contiguous().numpy().data).digest() for scan in overview_BXYZ]
+                trunk_BTD = self.remembered.fetch(keys, lambda rows: (self._trunk(overview_BXYZ[[r]])[0] for r in rows))
+            else:
+                trunk_BTD = self._trunk(overview_BXYZ)
+            return ScanTokens(self.norm(self._through(self.blocks[-1:], trunk_BTD)), trunk_BTD)
+
+    def _trunk(self, overview_BXYZ: Tensor) -> Tensor:
+        return self._through(self.blocks[:-1], self.patches(overview_BXYZ))
+
+    def _through(self, blocks: nn.ModuleList, states_BTD: Tensor) -> Tensor:
+        for block in blocks:
+            states_BTD = (recomputed(block) if self._checkpointing else block)(states_BTD)
+        return states_BTD
 
 
 class TextTokens(NamedTuple):
@@ -63,9 +80,12 @@ class TextEncoder(nn.Module):
         super().__init__()
         self.tokeniser: Tokeniser
         self.network: Any
+        self.bert: Bert | None = None
         if name:
             self.network, tokeniser = load_pretrained("AutoModel", name)
             self.tokeniser = PretrainedTokeniser(tokeniser, add_special_tokens=True)
+            if is_plain_bert(self.network.config):
+                self.bert = Bert(self.network, checkpointing=checkpointing)
             if checkpointing:
                 recompute_layers(self.network)
         else:
@@ -87,6 +107,8 @@ class TextEncoder(nn.Module):
             top_BTD, trunk_BTD = self.network(tokens_BT, real_BT)
             return TextTokens(top_BTD, trunk_BTD, real_BT)
         with _precision(tokens_BT.device, self._bfloat16):
+            if self.bert and tokens_BT.shape[1] <= self.bert.longest:
+                return TextTokens(*self.bert.read(tokens_BT, real_BT), real_BT)
             output = self.network(input_ids=tokens_BT, attention_mask=real_BT.long(), output_hidden_states=True)
         return TextTokens(output.last_hidden_state.float(), output.hidden_states[-2].float(), real_BT)
 
