@@ -43,6 +43,12 @@ def brief_plan(pt=1, sft=2, rft=1, **changes):
     return overlay({"stages": stages}, changes)
 
 
+def quick_plan(rounds=3, **changes):
+    """Trains the diagnosis alone, which takes a second on a table."""
+    sft = {"local_steps": 10, "batch_size": 8, "weights": {"report": 0, "links": 0, "masks": 0}}
+    return overlay(brief_plan(0, rounds, 0, stages={"sft": sft}), changes)
+
+
 def invented_rows(people, seed=0, prefix="P"):
     random = np.random.default_rng(seed)
     rows = []

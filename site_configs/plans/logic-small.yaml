@@ -27,7 +27,7 @@ stages:
     batch_size: 8
     learning_rate: 0.001
     vision_learning_rate: 0.00001
-    weights: {diagnosis: 1, reasoning: 0.1, alignment: 0.2}
+    weights: {diagnosis: 1, reasoning: 0.1, alignment: 0.5}
   rft:           # DAPO
     rounds: 4
     local_steps: 4

@@ -26,7 +26,7 @@ stages:
     local_steps: 10
     batch_size: 8
     learning_rate: 0.003
-    weights: {diagnosis: 1, reasoning: 0.1, alignment: 0.2}
+    weights: {diagnosis: 1, reasoning: 0.5, alignment: 0.5}
   rft:           # DAPO
     rounds: 4
     local_steps: 4

@@ -43,9 +43,13 @@ class Logic(Reader):
         return self.decoder.embed(torch.tensor(tokens, dtype=torch.long, device=self.device))
 
     def similarities(self, images: Sequence[Tensor], texts: Sequence[str]) -> Tensor:
-        """Return the cosine of each image's mean token with each text's."""
+        """Return the cosine of each image's mean token with each text's.
+
+        A text's tokens count once each, or the words that every syllogism repeats would drown the rest.
+        """
         tokeniser = self.decoder.tokeniser
-        texts_ND = torch.stack([self.embed([*tokeniser.encode(text), tokeniser.end]).mean(0) for text in texts])
+        distinct = (sorted({*tokeniser.encode(text), tokeniser.end}) for text in texts)
+        texts_ND = torch.stack([self.embed(tokens).mean(0) for tokens in distinct])
         images_MD = torch.stack([tokens_TD.mean(0) for tokens_TD in images])
         return nn.functional.normalize(images_MD) @ nn.functional.normalize(self.text_head(texts_ND.detach())).T
 

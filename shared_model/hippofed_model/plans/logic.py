@@ -13,8 +13,8 @@ class Weights(Settings):
     """SFT's terms. The reasoning's brings its log-likelihood to the others' scale."""
 
     diagnosis: PositiveFloat = 1.0
-    reasoning: NonNegativeFloat = 0.1
-    alignment: NonNegativeFloat = 0.2
+    reasoning: NonNegativeFloat = 0.5
+    alignment: NonNegativeFloat = 0.5
 
 
 class Supervised(Schedule):

@@ -96,8 +96,8 @@ class Record:
     @property
     def summary(self) -> str:
         """The findings, as the prompt gives them."""
-        slots = ("".join(f" {item.slot}" for item in self.findings if item.status == grade) for grade in GRADES)
-        return "".join(f"{grade.capitalize()}:{listed}\n" for grade, listed in zip(GRADES, slots, strict=True))
+        unmeasured = [] if self._of("function") else [UNCERTAIN]
+        return f"Findings: {', '.join([*map(_said, self.findings), *unmeasured])}\n"
 
     def allows(self, major: Conditional) -> bool:
         return any((major.clauses, hedged) in self._majors for hedged in {False, major.hedged})
