@@ -20,14 +20,16 @@ from hippofed_server.app import server_app
 from hippofed_server.federation import Federation
 from hippofed_server.link import Link
 from hippofed_server.store import RunStore
-from hippofed_sim.grid import InProcessGrid
+from hippofed_sim.grid import SimulatedGrid, when_pulled
 
 SITES = {2: "a", 3: "b", 4: "c"}
 ROUNDS = 5
 
 
-class CountingGrid(InProcessGrid):
-    uploaded = 0
+class CountingGrid(SimulatedGrid):
+    def __init__(self, apps: dict[int, ClientApp]) -> None:
+        super().__init__({node: when_pulled(app) for node, app in apps.items()})
+        self.uploaded = 0
 
     def push_messages(self, messages) -> list[str]:
         # SecAgg+ gives all its messages one record, which its first client would consume. No array is copied.

@@ -17,6 +17,7 @@ def simulate(
     out: str | Path,
     split: int | None = None,
     preset: str | None = None,
+    engine: str = "local",
 ) -> dict[str, Any]:
     """Train a plan over virtual sites on this machine, or resume it.
 
@@ -26,6 +27,7 @@ def simulate(
         out: The run's folder.
         split: Deal the one site's people into this many virtual sites.
         preset: "tiny", "small" or "paper", where the plan names none.
+        engine: "local" has the sites take turns in this process. "ray" runs them side by side.
 
     Returns:
         What `out`/results.json holds.
@@ -39,7 +41,7 @@ def simulate(
 
     from hippofed_sim import simulation
 
-    return simulation.simulate(checked, files, Path(out), split)
+    return simulation.simulate(checked, files, Path(out), split, engine)
 
 
 def compare(
@@ -51,19 +53,23 @@ def compare(
     preset: str | None = None,
     seeds: int = 3,
     only: Sequence[str] | None = None,
+    against: Mapping[str, str | Path | dict[str, Any]] | None = None,
 ) -> "Comparison":
     """Train a plan federated, pooled, at each site alone and without each site, and test every model at every site.
 
     The arguments are those of `simulate`, with `seeds`, how many to run, and `only`, some of "pooled", "local" and
-    "leave-one-out". The result's `values(model, site, task)` gives each seed's AUC.
+    "leave-one-out". `against` names other plans, such as ablations, to train federated in their place.
+    The result's `values(model, site, task)` gives each seed's AUC.
     """
     from hippofed_model.plans import load_plan
 
     checked, files = load_plan(plan, preset), _site_files(sites)
+    others = {name: load_plan(other, preset) for name, other in (against or {}).items()}
 
     from hippofed_sim import comparison
 
-    return comparison.compare(checked, files, Path(out), split=split, seeds=seeds, kinds=only or comparison.KINDS)
+    kinds = only or (() if others else comparison.KINDS)
+    return comparison.compare(checked, files, Path(out), split=split, seeds=seeds, kinds=kinds, others=others)
 
 
 def evaluate(run: str | Path, *, sites: Sequence[str | Path], out: str | Path | None = None) -> dict[str, Any]:

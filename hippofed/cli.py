@@ -1,15 +1,15 @@
 """The `hippofed` command. Results go to standard output; progress and problems to standard error."""
 
-import json
 import logging
 import shlex
+import signal
 import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from hippofed import api, deployment_commands
+from hippofed import api, case_commands, deployment_commands
 from hippofed.audit_commands import audit
 from hippofed.mri_commands import mri
 from hippofed.run_commands import (
@@ -72,38 +72,22 @@ def synthesise(folder: Annotated[Path, typer.Argument(metavar="DIR")], people: P
 
 
 @app.command()
-def simulate(sites: Sites, out: Out, plan: OptionalPlan = None, split: Split = None, preset: Preset = None) -> None:
+def simulate(
+    sites: Sites,
+    out: Out,
+    plan: OptionalPlan = None,
+    split: Split = None,
+    preset: Preset = None,
+    engine: Annotated[str, typer.Option(help="local, or ray to run the sites side by side on many GPUs.")] = "local",
+) -> None:
     """Train a plan over virtual sites on this machine."""
     from hippofed.display import show_results
 
-    show_results(api.simulate(plan, sites=sites, out=out, split=split, preset=preset))
+    show_results(api.simulate(plan, sites=sites, out=out, split=split, preset=preset, engine=engine))
     print(f"All figures are in {out / 'report.html'} and {out / 'results.json'}")
 
 
-@app.command()
-def diagnose(
-    run: Annotated[Path, typer.Argument(help="A finished run's folder.")],
-    clinical: Annotated[Path, typer.Option(help="The patient's measures.", metavar="PATIENT.yaml")],
-    scan: Annotated[Path | None, typer.Option(help="A T1 scan of the head.", metavar="FILE")] = None,
-    aligned: Annotated[bool, typer.Option("--aligned", help="The scan is skull-stripped and in MNI152 space.")] = False,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
-    html: Annotated[Path | None, typer.Option(help="Also write an offline page.", metavar="FILE")] = None,
-    atlas: Annotated[Path | None, typer.Option(help="CerebrA, to measure the scan's volumes.", metavar="FILE")] = None,
-    device: Annotated[str, typer.Option(help="auto, cpu, cuda:N or mps.")] = "auto",
-) -> None:
-    """Write one patient's report, each sentence pointing to its measurements and anatomy."""
-    from hippofed.display import show_case
-
-    case = api.diagnose(run, clinical, scan, aligned=aligned, atlas=atlas, device=device)
-    if html:
-        from hippofed_client.case_page import render_case
-        from hippofed_model.files import write_atomically
-
-        write_atomically(html, render_case(case))
-    if as_json:
-        print(json.dumps(case.as_json(), indent=1))
-    else:
-        show_case(case)
+case_commands.register(app, site)
 
 
 @plan.command("init")
@@ -132,6 +116,8 @@ def main() -> None:
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.INFO)
     log.propagate = False
+    # A scheduler's signal unwinds as Ctrl-C does, so that no temporary copy of a record is left behind.
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     try:
         app(prog_name="hippofed")
     except HippofedError as error:

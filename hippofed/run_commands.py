@@ -23,11 +23,19 @@ def compare(
     preset: Preset = None,
     seeds: Annotated[int, typer.Option(help="How many seeds, from the plan's on.", min=1, max=100)] = 3,
     only: Annotated[list[str] | None, typer.Option(help="pooled, local or leave-one-out; may be repeated.")] = None,
+    against: Annotated[
+        list[Path] | None, typer.Option(help="Compare with this plan instead; may be repeated.", metavar="PLAN")
+    ] = None,
 ) -> None:
     """Train a plan federated, pooled, at each site alone and without each site, and test each model everywhere."""
     from hippofed.display import show_comparison
 
-    show_comparison(api.compare(plan, sites=sites, out=out, split=split, preset=preset, seeds=seeds, only=only))
+    others = {path.stem: path for path in against or ()}
+    if len(others) < len(against or ()):
+        raise HippofedError("The plans of --against go by their file names, and two share one. Rename one.")
+    show_comparison(
+        api.compare(plan, sites=sites, out=out, split=split, preset=preset, seeds=seeds, only=only, against=others)
+    )
     print(f"All figures are in {out / 'report.html'} and {out / 'comparison.json'}")
 
 

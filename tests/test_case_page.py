@@ -1,34 +1,15 @@
 """`diagnose --html`, in a real browser."""
 
-import os
-import shutil
 from dataclasses import replace
 
 import numpy as np
-import pytest
-from selenium import webdriver
 from selenium.webdriver.common.by import By
 
 import hippofed
 from hippofed_client.case_page import render_case
 from tests.helpers import command
 
-QUIET = (
-    "headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update disable-sync"
-)
 HIGHLIGHT = "rgba(255, 227, 171, 1)"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (shutil.which("chromium") and shutil.which("chromedriver")):
-        pytest.skip("chromium and chromedriver are not installed")
-    options = webdriver.ChromeOptions()
-    options.binary_location = shutil.which("chromium")
-    for flag in QUIET.split() + ["no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0):
-        options.add_argument(f"--{flag}")
-    with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as opened:
-        yield opened
 
 
 def choose(browser, words):

@@ -13,7 +13,7 @@ from hippofed_server.deployment import live_link
 from hippofed_server.deployment.presence import Sighting
 from hippofed_server.federation import Federation
 from hippofed_server.store import RunStore
-from hippofed_sim.grid import InProcessGrid
+from hippofed_sim.grid import SimulatedGrid
 
 SITES = "abcd"
 WEIGHTS = {"weights": np.zeros(3, np.float32)}
@@ -72,7 +72,7 @@ class Network:
 
 @pytest.fixture
 def network(monkeypatch, tmp_path):
-    InProcessGrid({}).serve(lambda *_: None)  # Flower's messages need a run
+    SimulatedGrid({}).serve(lambda *_: None)  # Flower's messages need a run
     net = Network()
     clock = SimpleNamespace(time=lambda: net.now, monotonic=lambda: net.now, sleep=net.sleep)
     monkeypatch.setattr(live_link, "time", clock)

@@ -35,7 +35,7 @@ class Transfers:
     def __init__(self, meeting_place: str, rank: int, size: int, device: torch.device) -> None:
         loopback = socket.if_indextoname(1)
         os.environ.update(GLOO_SOCKET_IFNAME=loopback, NCCL_SOCKET_IFNAME=loopback)
-        store = distributed.FileStore(meeting_place, size)
+        store = distributed.FileStore(meeting_place, size)  # type: ignore[attr-defined]
         # A group of its own, since simulated sites in one process may have different crews.
         backend = getattr(distributed, "ProcessGroupNCCL" if device.type == "cuda" else "ProcessGroupGloo")
         self._group = backend(store, rank, size)

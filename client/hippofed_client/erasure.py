@@ -28,7 +28,7 @@ def withdraw(site: SiteFile, subject: str) -> int:
     """Keep a person out of all further use, running runs included. Return how many runs held them."""
     work_dir = site.work_dir
     cache = ScanCache(work_dir / "cache", site.scans, torch.device("cpu"))
-    snapshots = {path: load_snapshot(path, cache.folder) for path in work_dir.glob("runs/*/*/records.json")}
+    snapshots = {p: load_snapshot(p, cache.folder, check=False) for p in work_dir.glob("runs/*/*/records.json")}
     visits = [example.visit for snapshot in snapshots.values() for example in snapshot.examples]
     visits += read_records(site).visits if site.data.exists() else []
     theirs = [visit for visit in visits if visit.subject == subject]

@@ -46,7 +46,7 @@ class Gate:
     def __init__(self, policy: Policy, work_dir: Path, site: str) -> None:
         self._policy = policy
         self._audit_log = AuditLog(work_dir, site)
-        self._error_log = work_dir / f"{site}.errors.log"
+        self.error_log = work_dir / f"{site}.errors.log"
         self.participant: Participant | None = None
         self.last_error = ""
 
@@ -59,7 +59,7 @@ class Gate:
             allowed = self._allowed(task, work(task, request.arrays))
         except Exception as error:  # its text may name a patient, so only a code leaves
             self.last_error = str(error) or type(error).__name__
-            with suppress(OSError), self._error_log.open("a", encoding="utf-8") as file:
+            with suppress(OSError), self.error_log.open("a", encoding="utf-8") as file:
                 file.write(f"{datetime.now(UTC).isoformat()}\n{traceback.format_exc()}\n")
             code = error.code if isinstance(error, Declined) else _CODES.get(type(error), "failed")
             allowed = Parcel(Reply(error=code))

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from hippofed_client import testing, training
+from hippofed_client.crew import Crew
 from hippofed_client.gate import Declined
 from hippofed_client.privacy.ledger import Ledger
 from hippofed_client.privacy.releases import PrivateRun
@@ -124,13 +125,13 @@ class Participation:
         for examples in (examples for people in self.people.values() for examples in people):
             examples[:] = [replace(e, visit=replace(e.visit, site_effects=effects.get(e.cohort, {}))) for e in examples]
 
-    def round(self, recipe: Recipe, task: Task, weights: Array, deadline: float) -> Sums:
+    def round(self, recipe: Recipe, task: Task, weights: Array, deadline: float, crew: Crew | None) -> Sums:
         """Validate the weights that came in and, for a `train` task, train on from them."""
         stage = recipe.stages[task.stage]
         if not 1 <= task.round <= stage.schedule.rounds:
             raise Declined("refused", f"The plan has no round {task.round} of {task.stage}.")
         assign_flat(stage.parameters, weights)
-        sums = self._validation(stage, task)
+        sums = self._validation(stage, task, crew)
         if task.kind == "train":
             if self.private:
                 people, count = self.people["train"], self.private.people
@@ -139,7 +140,7 @@ class Participation:
                 people, release = self._enough(training.taken(stage, self.people["train"])), None
                 count = len(people)
             if count:
-                training.train(stage, people, self.plan, self._file.name, task.round, deadline, release)
+                training.train(stage, people, self.plan, self._file.name, task.round, deadline, release, crew)
             share = min(1, count / recipe.spec.statistics.people)
             sums["update"] = flatten(stage.parameters)
             sums["update"] -= weights
@@ -147,12 +148,12 @@ class Participation:
             sums["share"] = np.array([share], dtype=float)
         return sums
 
-    def _validation(self, stage: Stage, task: Task) -> Sums:
+    def _validation(self, stage: Stage, task: Task, crew: Crew | None) -> Sums:
         """Noised scores are too rough to choose among rounds, so a private stage is scored only before and after."""
         if self.private and task.kind == "train" and task.round > 1:
             return {}
         people = training.taken(stage, self.people["validation"])
-        scores = training.validate(stage, people if self.private else self._enough(people), self.plan.seed)
+        scores = training.validate(stage, people if self.private else self._enough(people), self.plan.seed, crew)
         if self.private:
             return {"validation.loss": self.private.validation(f"{task.kind}-{stage.name}", scores["loss"])}
         return {f"validation.{name}": np.array([sum(each), len(each)], dtype=float) for name, each in scores.items()}

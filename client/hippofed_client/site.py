@@ -118,7 +118,7 @@ class Site:
             return Parcel(Reply(), part.test(recipe, deadline))
         if task.kind == "resample":
             return Parcel(Reply(), part.resample(recipe, arrays))
-        return Parcel(Reply(), part.round(recipe, task, arrays["weights"], deadline))
+        return Parcel(Reply(), part.round(recipe, task, arrays["weights"], deadline, self._slot.crew))
 
     def _load(self, task: Task, spec: ModelSpec, weights: Sums) -> None:
         if spec.plan != self._part.plan:

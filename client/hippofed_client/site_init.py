@@ -111,7 +111,7 @@ def _fill(template: str, settings: Mapping[str, Any], remarks: Mapping[str, list
             items = value.items() if isinstance(value, dict) else ((None, item) for item in value or ())
             lines += [line, *(f"  {_scalar(k) + ':' if k else '-'} {_scalar(v)}" for k, v in items)]
             lines += [f"  # {remark}" for remark in remarks.get(key, ())]
-        elif value is None or isinstance(value, dict):
+        elif value is None or (isinstance(value, dict) and not (indent and value)):
             lines.append(line)
         else:
             lines.append(f"{f'{indent}{key}: {_scalar(value)}':<26}  {comment.strip()}".rstrip())

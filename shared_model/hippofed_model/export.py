@@ -59,11 +59,11 @@ def _save_adapter(decoder: Decoder, folder: Path) -> str:
 def _card(recipe: Recipe, results: dict[str, Any], base: str | None) -> str:
     plan, statistics = recipe.spec.plan, recipe.spec.statistics
     about = {"library_name": "hippofed", "tags": ["federated-learning", "medical", plan.recipe]}
-    privacy = (
-        f"Trained with differential privacy for each person: epsilon {budget.epsilon:g}, delta {budget.delta:g}."
-        if (budget := plan.privacy)
-        else "The plan set no differential privacy, so the weights may have memorised parts of the training records."
-    )
+    privacy = "It had no differential privacy, so the weights may have memorised parts of the training records."
+    if statistics.private:
+        budget = (results.get("privacy") or {}).get("budget")
+        spent = ": epsilon {epsilon:g}, delta {delta:g}".format(**budget) if budget else ""
+        privacy = f"It was trained with differential privacy for each person{spent}."
     facts = {
         "Recipe and preset": f"{plan.recipe}, {plan.preset}",
         "Training people": statistics.people,

@@ -2,11 +2,12 @@
 
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from hippofed_client.site import run_folder
 from hippofed_client.site_file import SiteFile
@@ -17,7 +18,7 @@ from hippofed_model.plan import Plan
 from hippofed_model.plans import as_plan
 from hippofed_model.progress import log
 from hippofed_server.report.page import write_report
-from hippofed_server.report.run import Comparison, Run
+from hippofed_server.report.run import OTHER_PLAN, Comparison, Run
 from hippofed_server.store import RunStore
 from hippofed_sim.matrix import FEDERATED, POOLED, Tested, alone, score_models, without
 from hippofed_sim.members import Member, members_of
@@ -29,18 +30,28 @@ MAX_SITES = 30
 
 
 def compare(
-    plan: Plan, files: Sequence[SiteFile], out: Path, *, split: int | None, seeds: int, kinds: Sequence[str] = KINDS
+    plan: Plan,
+    files: Sequence[SiteFile],
+    out: Path,
+    *,
+    split: int | None,
+    seeds: int,
+    kinds: Sequence[str],
+    others: Mapping[str, Plan],
 ) -> Comparison:
     """Train every model that `out` does not hold yet, and score each on every site's test people."""
     members = members_of(files, split)
     if unknown := set(kinds) - set(KINDS):
         raise HippofedError(f"There is no comparison '{min(unknown)}'. Choose among: {', '.join(KINDS)}.")
-    if not 2 <= len(members) - len(plan.external) <= MAX_SITES:
+    if kinds and not 2 <= len(members) - len(plan.external) <= MAX_SITES:
         raise HippofedError(f"A comparison needs from 2 to {MAX_SITES} sites that train. Add --site, or use --split N.")
     if limited := [file.name for file in files if file.policy.privacy]:
         raise HippofedError(f"A comparison pools records, which `policy.privacy` at {limited[0]} does not allow.")
-    if plan.start_from and seeds > 1:
+    if any(each.start_from for each in (plan, *others.values())) and seeds > 1:
         raise HippofedError("`start_from` fixes the seed, and with it who is tested. Give --seeds 1.")
+    for name, other in others.items():
+        if (other.external, other.external_people) != (plan.external, plan.external_people):
+            raise HippofedError(f"The plan {name} would test other people. Give both plans the same `external`.")
     if (out / "run.json").exists():
         raise HippofedError(f"{out} holds a run. Choose another --out.")
 
@@ -51,6 +62,11 @@ def compare(
         models = {FEDERATED: _tested(store, members)}
         for name, variant in _variants(store, members, kinds):
             models[name] = _tested(variant, members)
+        for name, other in others.items():
+            log.info("Seed %d: %s", seed, name)
+            folder = store.folder.with_name(f"plan-{quote(name, safe='')}")
+            rival = run_members(other.model_copy(update={"seed": seed}), members, folder)
+            models[OTHER_PLAN + name] = _tested(rival, members)
         runs.append(Run.of(store))
         by_seed[seed] = score_models(models, runs[-1].results)
     comparison = Comparison(notice=runs[0].results["notice"], seeds=by_seed)
@@ -74,7 +90,9 @@ def _variants(federated: RunStore, members: Sequence[Member], kinds: Sequence[st
             for file, _, _ in members
         ]
         pooled = [member._replace(read=partial(replace, member.read(), plan=changed)) for member in further]
-        return name, run_members(changed, [*sites, *pooled], federated.folder.with_name(name.replace(" ", "-")))
+        return name, run_members(
+            changed, [*sites, *pooled], federated.folder.with_name(quote(name.replace(" ", "-"), safe=""))
+        )
 
     if "pooled" in kinds:
         folder = federated.folder.with_name(POOLED)

@@ -11,7 +11,9 @@ import torch
 from hippofed_client.site_file import SiteFile
 from hippofed_model.errors import HippofedError
 from hippofed_model.progress import log
+from hippofed_model.recipes import build_recipe
 from hippofed_model.saved_model import load_model
+from hippofed_model.weights import assign_arrays, to_arrays
 from hippofed_server import evaluation
 from hippofed_server.agreement import agree
 from hippofed_server.federation import Federation
@@ -21,15 +23,19 @@ from hippofed_server.store import RunStore
 from hippofed_sim.members import members_of
 from hippofed_sim.simulation import run_members, show_predictions
 
+CPU = torch.device("cpu")
+
 
 def evaluate(model: Path, files: Sequence[SiteFile], out: Path) -> dict[str, Any]:
     """Test afresh, and write results.json and report.html in `out`."""
     if (out / "run.json").exists():
         raise HippofedError(f"{out} holds a run, whose results would be lost. Choose another --out.")
-    recipe = load_model(model, torch.device("cpu"))
+    saved = load_model(model, CPU)
     trained = next((RunStore.open(f) for f in (model, model.parent) if (f / "statistics.json").exists()), None)
-    plan = recipe.spec.plan.model_copy(update={"external": [], "privacy": None, "secure_sum": True})
-    spec = recipe.spec.model_copy(update={"plan": plan})
+    plan = saved.spec.plan.model_copy(update={"external": [], "privacy": None, "secure_sum": True})
+    spec = saved.spec.model_copy(update={"plan": plan})
+    recipe = build_recipe(spec, CPU)
+    assign_arrays(recipe.carried(), to_arrays(saved.carried()))
     members = [member._replace(only_tests=_is_new(member.file, trained)) for member in members_of(files)]
 
     def test(federation: Federation, store: RunStore) -> None:

@@ -5,12 +5,15 @@ from dataclasses import replace
 from statistics import fmean
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from hippofed_model.baselines import BASELINES
 from hippofed_model.finding import MAIN, Finding
 from hippofed_model.metrics.diagnosis import TaskResult
+from hippofed_model.metrics.paired import mcnemar, paired_bootstrap
 from hippofed_model.metrics.scoring import Outcome, Scoring
 from hippofed_model.metrics.tasks import ALL, TASKS, answerable
-from hippofed_server.report.run import Entry
+from hippofed_server.report.run import Entry, Gap
 
 FEDERATED, POOLED = "federated", "pooled"
 
@@ -71,8 +74,32 @@ def side_by_side(
     entries = {}
     for column, (name, key) in enumerate(keys.items()):
         each = {n: [float(f[n]) for _, row in merged if n in (f := row[column].finding.figures)] for n in figures}
-        entries[name] = Entry(tasks=_brief(scores[key]), figures={n: fmean(v) for n, v in each.items() if v})
+        gaps = {
+            n: _gap([(f"{site}/{row[0].person}", row[0], row[column]) for site, row in merged], n)
+            for n in figures
+            if column
+        }
+        entries[name] = Entry(
+            tasks=_brief(scores[key]),
+            figures={n: fmean(v) for n, v in each.items() if v},
+            behind={n: gap for n, gap in gaps.items() if gap},
+        )
     return entries | {BASELINES[name]: Entry(tasks=_brief(scores[name]), figures={}) for name in baselines}
+
+
+def _gap(pairs: Sequence[tuple[str, Outcome, Outcome]], figure: str) -> Gap | None:
+    """Compare two models' figure by person. McNemar's test needs a figure of 0 or 1, and takes each one's first."""
+    found = ((person, a.finding.figures.get(figure), b.finding.figures.get(figure)) for person, a, b in pairs)
+    rows = [(person, a, b) for person, a, b in found if a is not None and b is not None]
+    if not rows:
+        return None
+    people, first_N, second_N = map(np.array, zip(*rows, strict=True))
+    _, firsts, person_N = np.unique(people, return_index=True, return_inverse=True)
+    mean, interval, p = paired_bootstrap(first_N, second_N, person_N)
+    ahead = (first_N - second_N)[firsts]
+    binary = np.isin([first_N, second_N], (0, 1)).all()
+    mcnemar_p = mcnemar(int((ahead > 0).sum()), int((ahead < 0).sum())) if binary else None
+    return Gap(mean=mean, interval=interval, p=p, mcnemar_p=mcnemar_p)
 
 
 def _brief(results: dict[str, TaskResult]) -> dict[str, TaskResult]:

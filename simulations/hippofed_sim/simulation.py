@@ -5,12 +5,14 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from hippofed_client.app import client_app
 from hippofed_client.identity import public_identity
 from hippofed_client.model_slot import ModelSlot
 from hippofed_client.site import Site, run_folder
 from hippofed_client.site_file import SiteFile
-from hippofed_model.devices import resolve_device
+from hippofed_model.devices import resolve_devices
 from hippofed_model.errors import HippofedError
 from hippofed_model.plan import Plan
 from hippofed_model.progress import log
@@ -20,14 +22,22 @@ from hippofed_server.link import Link, SiteFailure
 from hippofed_server.report.page import write_report
 from hippofed_server.report.run import Run
 from hippofed_server.store import RunStore, exclusive
-from hippofed_sim.grid import InProcessGrid
+from hippofed_sim.grid import Dispatch, SimulatedGrid, when_pulled
 from hippofed_sim.members import Member, members_of
+from hippofed_sim.ray_engine import Joined, on_ray, require_ray
 
 LISTED_SITES = 5
+ENGINES = ("local", "ray")
 
 
-def simulate(plan: Plan, files: Sequence[SiteFile], out: Path, split: int | None = None) -> dict[str, Any]:
+def simulate(
+    plan: Plan, files: Sequence[SiteFile], out: Path, split: int | None = None, engine: str = "local"
+) -> dict[str, Any]:
     """Run a plan to its end, from wherever `out` left off, and return the results."""
+    if engine not in ENGINES:
+        raise HippofedError(f"There is no engine '{engine}'. Choose {' or '.join(ENGINES)}.")
+    if engine == "ray":
+        require_ray()
     members = members_of(files, split)
     trainers = len(members) - len(plan.external)
     if plan.secure_sum and (minimum := max(file.policy.min_contributors for file in files)) > trainers:
@@ -35,7 +45,7 @@ def simulate(plan: Plan, files: Sequence[SiteFile], out: Path, split: int | None
             "A deployment would refuse this run: `policy.min_contributors` is %d, and it trains at %d site%s.",
             *(minimum, trainers, "s" * (trainers > 1)),
         )
-    store = run_members(plan, members, out)
+    store = run_members(plan, members, out, engine=engine)
     run = Run.of(store)
     write_report(run, out)
     show_predictions(members, store.id)
@@ -50,16 +60,20 @@ def show_predictions(members: Sequence[Member], run: str) -> None:
 
 
 def run_members(
-    plan: Plan, members: Sequence[Member], out: Path, work: Callable[[Federation, RunStore], None] = conduct
+    plan: Plan,
+    members: Sequence[Member],
+    out: Path,
+    work: Callable[[Federation, RunStore], None] = conduct,
+    engine: str = "local",
 ) -> RunStore:
     """Have the server do `work` with the members, unless `out` already holds its results."""
     members = sorted(members, key=lambda member: member.file.name)  # rounding depends on the order of a sum
     slots = cache(ModelSlot)
-    devices = [resolve_device(member.file.device) for member in members]
+    devices = [resolve_devices(member.file.device) for member in members]
     with exclusive(out):
         store = RunStore(out, plan, [member.file.name for member in members])
         sites = [
-            Site(_accepting(member.file, plan, len(store.trainers)), slots(device))
+            Site(_accepting(member.file, plan, len(store.trainers)), slots(*device))
             for member, device in zip(members, devices, strict=True)
         ]
         for site, member in zip(sites, members, strict=True):
@@ -78,20 +92,27 @@ def run_members(
         roster = {site.file.name: public_identity(site.identity) for site in sites}
         for site, member in zip(sites, members, strict=True):
             site.join(store.id, plan, roster, member.read, only_tests=member.only_tests)
-        _serve(store, sites, work)
+        if engine == "ray":
+            joined = [Joined(s.file, store.id, plan, roster, m.only_tests) for s, m in zip(sites, members, strict=True)]
+            with on_ray(joined, torch.get_num_threads()) as dispatches:
+                _serve(store, sites, dispatches, work)
+        else:
+            _serve(store, sites, [when_pulled(client_app(site)) for site in sites], work)
         return store
 
 
-def _serve(store: RunStore, sites: Sequence[Site], work: Callable[[Federation, RunStore], None]) -> None:
-    nodes = dict(enumerate(sites, start=2))
-    grid = InProcessGrid({node: client_app(site) for node, site in nodes.items()})
-    names = {node: site.file.name for node, site in nodes.items()}
+def _serve(
+    store: RunStore, sites: Sequence[Site], dispatches: Sequence[Dispatch], work: Callable[[Federation, RunStore], None]
+) -> None:
+    grid = SimulatedGrid(dict(enumerate(dispatches, start=2)))
+    names = {node: site.file.name for node, site in enumerate(sites, start=2)}
     try:
         grid.serve(server_app(store, lambda grid: Federation(Link(grid, names), store), work))
     except SiteFailure as failure:
         # The researcher is every site's admin too, so may read what the site kept to itself.
         site = next(site for site in sites if site.file.name == failure.site)
-        raise HippofedError(f"{failure} {site.gate.last_error}".strip()) from None
+        cause = site.gate.last_error or f"The cause is in {site.gate.error_log}."
+        raise HippofedError(f"{failure} {cause}") from None
 
 
 def _accepting(file: SiteFile, plan: Plan, sites: int) -> SiteFile:

@@ -1,6 +1,6 @@
 reports:                    # a table of your own reports and their evidence; docs/emad.md describes it
 work_dir: work              # prepared scans, each run's records, the audit log. It holds patient data.
-device: auto                # auto, cpu, cuda:N or mps
+device: auto                # auto is every GPU, or else the CPU. Or cpu, mps, or a list such as cuda:0,cuda:1
 synthetic: false            # true marks every result as made from synthetic data
 
 # How many days a record may lie from a visit and still belong to it. docs/cohorts.md has the rules.

@@ -29,7 +29,7 @@ from hippofed_client.deployment.connection import service_folder
 from hippofed_client.deployment.hospital import Hospital
 from hippofed_client.model_slot import ModelSlot
 from hippofed_client.site_file import load_site_file
-from hippofed_model.devices import resolve_device
+from hippofed_model.devices import resolve_devices
 from hippofed_model.errors import HippofedError
 from hippofed_model.progress import log
 
@@ -40,7 +40,7 @@ NOT_RECORDED = 101
 def main() -> None:
     try:
         file = load_site_file(Path(sys.argv[1]))
-        app = client_app(Hospital(file, ModelSlot(resolve_device(file.device))))
+        app = client_app(Hospital(file, ModelSlot(*resolve_devices(file.device))))
     except (HippofedError, OSError) as error:
         log.error("%s", error)
         sys.exit(1)

@@ -10,7 +10,7 @@ from hippofed_model.metrics.diagnosis import ROC_POINTS
 from hippofed_model.metrics.tasks import ALL, TASKS
 from hippofed_server.report.charts import heat_map
 from hippofed_server.report.parts import Cell, Chart, Section, Table, with_interval
-from hippofed_server.report.run import TASK_TITLES, Comparison, Run
+from hippofed_server.report.run import OTHER_PLAN, TASK_TITLES, Comparison, Run
 
 Result = dict[str, Any]
 
@@ -150,7 +150,7 @@ def figure_section(run: Run) -> Section:
 
 def comparison_section(comparison: Comparison) -> Section:
     parts: list[str | Table | Chart] = [
-        "Every model is tested on the same people. The pooled one sees as many examples as all sites together. "
+        "Every model is tested on the same people. A pooled one sees as many examples as all sites together. "
         "The other sections describe the federated run of the first seed."
     ]
     if comparison.tasks:
@@ -162,4 +162,5 @@ def comparison_section(comparison: Comparison) -> Section:
 
         caption = f"{TASK_TITLES[task]}: mean AUC of each model at each site"
         parts.append(Chart("site_matrix", caption, draw, (9, 0.8 + 0.3 * len(models))))
-    return Section("Was joining worth it?", [*parts, *comparison.tables()])
+    plans = any(model.startswith(OTHER_PLAN) for model in comparison.first)
+    return Section("Plans compared" if plans else "Was joining worth it?", [*parts, *comparison.tables()])

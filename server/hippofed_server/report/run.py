@@ -1,20 +1,36 @@
 """What a report is written from."""
 
 from dataclasses import dataclass
+from itertools import product
 from statistics import fmean, stdev
 from typing import Any
 
+from pydantic import Field
+
 from hippofed_model.errors import HippofedError
-from hippofed_model.metrics.diagnosis import TaskResult
+from hippofed_model.metrics.diagnosis import Interval, TaskResult
 from hippofed_model.metrics.tasks import TASKS
 from hippofed_model.plan import Plan
 from hippofed_model.settings import Settings
 from hippofed_model.statistics import Statistics
 from hippofed_model.stored import Stored
-from hippofed_server.report.parts import Table, with_interval
+from hippofed_server.report.parts import Cell, Table, with_interval
 from hippofed_server.store import RoundRecord, RunStore
 
 TASK_TITLES = {task: " vs ".join(classes) for task, classes in TASKS.items()}
+
+
+OTHER_PLAN = "plan "
+"""What the name of a model of another plan begins with."""
+
+
+class Gap(Settings):
+    """How far the federated model is ahead of another in a figure, on the same people."""
+
+    mean: float
+    interval: Interval
+    p: float
+    mcnemar_p: float | None
 
 
 class Entry(Settings):
@@ -22,6 +38,7 @@ class Entry(Settings):
 
     tasks: dict[str, TaskResult]
     figures: dict[str, float]
+    behind: dict[str, Gap] = Field(default_factory=dict)
 
 
 class Comparison(Stored):
@@ -76,13 +93,30 @@ class Comparison(Stored):
         headings = ["Site", "Seed", "People", "AUC gain (95% interval)", "p, bootstrap", "Accuracy gain", "p, McNemar"]
         return Table("gains", f"{TASK_TITLES[task]}: what each site gained by joining", headings, rows)
 
+    def differences(self, *, brief: bool) -> Table:
+        """Test every model on the first task or figure and, unless `brief`, the other plans on every figure."""
+        rows: list[list[Cell]] = []
+        task, scope = next(iter(self.tasks), ""), next(iter(self.first["federated"]))
+        for model, (seed, models) in product(self.first, self.seeds.items()):
+            entry = models[model].get(scope) if model in models else None
+            if entry and task in entry.tasks and (gain := entry.tasks[task].behind_main):
+                accuracy = with_interval(gain.accuracy, gain.accuracy_interval)
+                rows.append([model, seed, "AUC", with_interval(gain.auc, gain.auc_interval), gain.auc_p, None])
+                rows.append([model, seed, "accuracy", accuracy, None, gain.mcnemar_p])
+            shown = None if model.startswith(OTHER_PLAN) and not brief else int(not task)
+            for name, gap in list(entry.behind.items() if entry else ())[:shown]:
+                rows.append([model, seed, name, with_interval(gap.mean, gap.interval), gap.p, gap.mcnemar_p])
+        headings = ["Against", "Seed", "Figure", "Ahead by (95% interval)", "p, bootstrap", "p, McNemar"]
+        wanted = [row for row in rows if not (brief and task) or str(row[0]).startswith(OTHER_PLAN)]
+        return Table("differences", "The federated model against each other, on the same people", headings, wanted)
+
     def tables(self, *, brief: bool = False) -> list[Table]:
         """The matrix of the first task and its gains, then, unless `brief`, those of the other tasks and figures."""
         tasks = self.tasks
         figures = dict.fromkeys(name for entry in self.first["federated"].values() for name in entry.figures)
         leading = [self.matrix(tasks[0]), self.matrix(tasks[0], "accuracy"), self.gains(tasks[0])] if tasks else []
         further = [self.matrix(name) for name in (*tasks[1:], *figures) if not (brief and tasks)]
-        return [table for table in (*leading, *further) if table.rows]
+        return [table for table in (*leading, *further, self.differences(brief=brief)) if table.rows]
 
 
 def _spread(values: list[float]) -> str | None:

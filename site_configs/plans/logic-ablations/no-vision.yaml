@@ -1,4 +1,4 @@
 # An ablation of the logic recipe: no scan and no image. Volumes that a table gives remain.
-# It runs at any --preset. `hippofed compare` sets it beside the full plan.
+# It runs at any --preset. `hippofed compare FULL.yaml --against THIS.yaml` sets it beside the full plan.
 recipe: logic
 exclude: [scan]
