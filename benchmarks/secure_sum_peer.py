@@ -8,6 +8,7 @@ from statistics import median
 from types import SimpleNamespace
 
 import numpy as np
+from flwr.clientapp import ClientApp
 
 from hippofed_client.app import client_app
 from hippofed_client.gate import Gate

@@ -1,14 +1,18 @@
 """What leaves a site."""
 
 import json
+import shutil
+from datetime import date
 
+import pydicom
 import pytest
 
 import hippofed
 from hippofed_client import training
 from hippofed_client.gate import Gate
 from hippofed_client.splits import split_of
-from tests.helpers import brief_plan, invented_rows, write_site
+from hippofed_model.export import export_model
+from tests.helpers import HEADER, brief_plan, invented_rows, public, write_site
 
 
 @pytest.fixture
@@ -41,6 +45,26 @@ def test_no_id_date_or_path_leaves_and_every_reply_is_audited(tmp_path, sent):
     audit = [json.loads(line) for line in (site.parent / "work/a.audit.jsonl").read_text().splitlines()]
     assert len(audit) == len(sent)
     assert {entry["task"]["kind"] for entry in audit} >= {"statistics", "train", "test", "release"}
+
+
+def test_nothing_of_a_dicom_export_reaches_a_message_the_server_or_an_export(tmp_path, sent):
+    """The series' own tags name Canary^Planted and CANARY-7391."""
+    pacs = tmp_path / "canary-pacs/Canary Planted"
+    pacs.mkdir(parents=True)
+    series = pydicom.dcmread(shutil.copy(public("dicom/siemens_xa30_T1w_enhanced.dcm"), pacs / "CANARY-7391.dcm"))
+    (pacs / "CANARY-broken.dcm").write_bytes(b"CANARY")
+    day = date.fromisoformat(series.StudyDate).isoformat()
+    rows = [[*row, f"Canary {number}"] for number, row in enumerate(invented_rows(40, prefix="CANARY-"))]
+    rows[0][:2] = series.PatientID, day
+    site = write_site(tmp_path / "canary-site", rows, [*HEADER, "Name"], name="a", scan_folder=pacs.parent)
+    seed = next(seed for seed in range(99) if split_of(series.PatientID, seed) == "train")
+    hippofed.simulate(brief_plan(1, 1, 0, seed=seed), sites=[site], out=tmp_path / "server/run")
+    export_model(tmp_path / "server/run", tmp_path / "server/export")
+
+    assert json.loads((tmp_path / "server/export/model.json").read_text())["statistics"]["scans"]
+    stored = [bytes(p.relative_to(tmp_path)) + p.read_bytes() for p in (tmp_path / "server").rglob("*") if p.is_file()]
+    for planted in ("CANARY", "Canary", "canary-", day, series.StudyDate, series.SeriesInstanceUID, str(tmp_path)):
+        assert not any(planted.encode() in content for content in sent + stored), planted
 
 
 def test_an_error_leaves_as_a_code_and_its_text_stays(tmp_path, sent, monkeypatch):

@@ -1,7 +1,7 @@
 """What every plan holds: all that the parties must agree on to train. `plans/` adds each recipe's own settings."""
 
 from abc import abstractmethod
-from typing import Annotated, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, StringConstraints, model_validator
 
@@ -66,6 +66,8 @@ class Plan(Settings):
         privacy: What the whole run may cost each person, at each site.
         bounds: The (lowest, highest) value of a measure, to which differential privacy clips it.
     """
+
+    answers_questions: ClassVar[bool] = False
 
     format: int = Field(1, ge=1, le=1)
     recipe: str

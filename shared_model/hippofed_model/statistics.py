@@ -56,6 +56,10 @@ class Inventory(Holdings):
 
     def for_plan(self, plan: Plan, sites: Sequence["Inventory"]) -> "Inventory":
         """Keep the plan's inputs. A name that no site has is most likely misspelt."""
+        if self.questions and not plan.answers_questions:
+            raise HippofedError(
+                f"A site holds questions, which the {plan.recipe} recipe cannot answer. Give a plan with `recipe: logic`."
+            )
         offered = self._names(self.scale_keys)
         named = plan.inputs if isinstance(plan.inputs, list) else []
         for name in [*named, *(name for name in plan.exclude if not measure(name).known)]:

@@ -67,6 +67,8 @@ class Reasoning(Settings):
 
 
 class LogicPlan(Plan):
+    answers_questions = True
+
     networks: Networks
     reasoning: Reasoning
     stages: Stages
