@@ -91,7 +91,7 @@ def test_a_malformed_report_has_no_diagnosis(report):
         HONEST.replace("Together", "Not measured: CSF amyloid. Together"),
         HONEST.replace("Together", "The evidence conflicts, with normal cognition and abnormal CSF markers. Together"),
         HONEST.replace("19 indicates impairment", "19 indicates impaired memory, language and executive function"),
-        HONEST.replace(" Together, the findings support Dementia.", ""),
+        HONEST.replace(" Overall, Dementia is supported by the findings.", ""),
     ],
     ids=[
         *("constant", "wrong label", "stuffing", "negation", "two diagnoses", "empty slot", "repetition"),

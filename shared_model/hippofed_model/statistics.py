@@ -58,7 +58,7 @@ class Inventory(Holdings):
         """Keep the plan's inputs. A name that no site has is most likely misspelt."""
         if self.questions and not plan.answers_questions:
             raise HippofedError(
-                f"A site holds questions, which the {plan.recipe} recipe cannot answer. Give a plan with `recipe: logic`."
+                f"A site holds questions, which {plan.recipe} cannot answer. Give a plan with `recipe: logic`."
             )
         offered = self._names(self.scale_keys)
         named = plan.inputs if isinstance(plan.inputs, list) else []

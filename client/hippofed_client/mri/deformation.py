@@ -68,8 +68,9 @@ def _descend(fixed: Volume, shift_3XYZ: Tensor, millimetres: float) -> Tensor:
         pull = slope.clamp(min=0) / own_variance * (own - slope * (warped - mean))
         step_3XYZ = along_axes(torch.stack(torch.gradient(warped)) * pull, step_blur)
         step_3XYZ *= STRIDE / step_3XYZ.square().sum(0).max().sqrt().clamp(min=1e-9)
-        earlier = fixed.with_data(shift_3XYZ).sampled(voxels_XYZ3 + step_3XYZ.permute(1, 2, 3, 0), "border")
-        shift_3XYZ = along_axes(earlier + step_3XYZ, field_blur)
+        if millimetres > space.VOXEL_MM:  # the finest level's few steps are simply added, which is quicker
+            shift_3XYZ = fixed.with_data(shift_3XYZ).sampled(voxels_XYZ3 + step_3XYZ.permute(1, 2, 3, 0), "border")
+        shift_3XYZ = along_axes(shift_3XYZ + step_3XYZ, field_blur)
     return shift_3XYZ
 
 

@@ -17,6 +17,7 @@ from hippofed_client.mri.registration import register, rotation_of
 from hippofed_client.mri.sources import Files, read_scan
 from hippofed_client.mri.stripping import strip_skull
 from hippofed_client.mri.volumes import Volume, grid_points, template_mask
+from hippofed_model.devices import keep_freed_memory
 from hippofed_model.sums import Array
 
 BIAS_MM = 8
@@ -40,6 +41,7 @@ class Prepared:
 
 def prepare_raw(path: Path, device: torch.device, orientation: str | None = None, files: Files = ()) -> Prepared:
     """Prepare a head in any format. Raises ScanError if it cannot be read or fails quality control."""
+    keep_freed_memory()
     head = read_scan(path, orientation, files).shrunk(0.9).to(arithmetic_device(device))
     best = _attempt(path, head, head)
     if best.quality.dice < GOOD_DICE and best.quality.contrast > 0:

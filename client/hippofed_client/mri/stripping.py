@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 from deepbet import BrainExtraction
+from einops import rearrange
 from scipy import ndimage
 from torch import Tensor
 from torch.nn import functional
@@ -33,7 +34,7 @@ def strip_skull(head: Volume) -> tuple[Volume, Volume] | None:
     low, high = np.quantile(small[::2, ::2, ::2].cpu().numpy(), [0.005, 0.995]).tolist()
     if not high > low:
         return None
-    found = _largest_part(_brain_probability(finder, small, low, high) > 0.5)
+    found = _largest_part(_is_brain(finder, small, low, high))
     try:
         centre, size = BrainExtraction.get_bbox(found.cpu().float())
     except AssertionError:  # how deepbet says that it found too little
@@ -42,8 +43,8 @@ def strip_skull(head: Volume) -> tuple[Volume, Volume] | None:
     starts, stops = ((edge * scale).round().int().clamp(min=0).tolist() for edge in (centre - reach, centre + reach))
     head = head.cropped([slice(start, stop) for start, stop in zip(starts, stops, strict=True)])
     head = head.with_data(head.data.contiguous())
-    probability = _brain_probability(outliner, _resized(head.data, (OUTLINER_SIDE,) * 3), low, high)
-    brain = _largest_part(_resized(probability, head.data.shape) > 0.5)
+    outlined = _is_brain(outliner, _resized(head.data, (OUTLINER_SIDE,) * 3), low, high)
+    brain = _largest_part(_resized(outlined.to(torch.uint8), head.data.shape).bool())
     if not brain.any():
         return None
     outside = _largest_part(functional.pad(~brain, (1,) * 6, value=True))[1:-1, 1:-1, 1:-1]
@@ -66,14 +67,35 @@ def _networks(device: torch.device) -> tuple[Any, Any]:
     return extractor.bbox_model.to(device, precision_on(device)), extractor.model.to(device, precision_on(device))
 
 
-def _brain_probability(network: Any, image: Tensor, low: float, high: float) -> Tensor:
+def _is_brain(network: Any, image: Tensor, low: float, high: float) -> Tensor:
     """Scale `image` in place as the networks were trained to expect."""
     image.clamp_(low, high).sub_(low).div_(high - low)
     image.sub_(image.mean())
     image.mul_(0.226 / image.std().clamp(min=1e-6)).add_(0.449)
     # The optimiser's profiling runs cost more than they save.
     with torch.jit.optimized_execution(False):  # type: ignore[attr-defined]
-        return torch.as_tensor(network(image.to(next(network.parameters()).dtype)[None, None])[0, 1])
+        features_CXYZ = _features(network, image.to(next(network.parameters()).dtype)[None, None])[0]
+    # The last layer gives each voxel's eight children two logits each. Only their difference is needed.
+    weight_C2222, bias_2 = network.tp_conv2.weight, network.tp_conv2.bias
+    margins = torch.einsum("cijk,cxyz->ijkxyz", weight_C2222.diff(dim=1)[:, 0], features_CXYZ)
+    return rearrange(margins > -bias_2.diff(), "i j k x y z -> (x i) (y j) (z k)")
+
+
+def _features(network: Any, image: Tensor) -> Tensor:
+    """Run a LinkNet up to its last layer, with a pooling that is ten times quicker than torch's."""
+    relu, (convolution, norm, *_) = getattr(network.conv, "2"), network.init.children()
+    states = norm(convolution(image)).relu_()
+    for axis in (2, 3, 4):
+        even, odd = states.unflatten(axis, (-1, 2)).unbind(axis + 1)
+        states, length = even.maximum(odd), odd.shape[axis] - 1
+        states.narrow(axis, 1, length).clamp_(min=odd.narrow(axis, 0, length))
+    skips = []
+    for block in (network.down0, network.down1, network.down2, network.down3):
+        skips.append(states)
+        states = block(relu, states)
+    for block in (network.up0, network.up1, network.up2, network.up3):
+        states = block(relu, states) + skips.pop()
+    return torch.as_tensor(network.conv(network.tp_conv1(relu, states)))
 
 
 def _resized(image: Tensor, shape: tuple[int, ...]) -> Tensor:

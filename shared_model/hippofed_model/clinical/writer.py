@@ -25,8 +25,10 @@ PREDICATES = {
 OF_DOMAIN = {"normal": ("indicates preserved", "shows intact"), "impaired": ("indicates impaired", "shows impaired")}
 OPENINGS = {"missing": ("Not measured:", "The record lacks"), "conflicting": ("The evidence conflicts, with",)}
 BACKGROUND = "Background: {}."
-SUPPORTED = ("Together, the findings support", "The evidence supports")
-ON_BALANCE = ("The findings are inconclusive, and on balance favour", "On balance, the evidence favours")
+CONCLUSION = "Overall, {} {}."
+"""The diagnosis comes before its hedge, which depends on it. The other way round, a small decoder can only guess."""
+SUPPORTED = ("is supported by the findings", "follows from the evidence")
+ON_BALANCE = ("is favoured on balance, though the findings are inconclusive", "is the likeliest on balance")
 DECLINED = "The evidence is insufficient for a diagnosis."
 VARIETY = 0.4
 LEADS = {(): 0.7, ("csf",): 0.15, ("volume", "scan"): 0.15}
@@ -77,7 +79,7 @@ def conclude(evidence: Sequence[Evidence], diagnosis: str, random: np.random.Gen
     if diagnosis == UNDETERMINED:
         return Sentence(DECLINED, tuple(item.field for item in rated or evidence))
     entailed = support(((item.kind, item.status) for item in evidence), diagnosis) == ENTAILED
-    draft = f"{_one_of(SUPPORTED if entailed else ON_BALANCE, random)} {diagnosis}."
+    draft = CONCLUSION.format(diagnosis, _one_of(SUPPORTED if entailed else ON_BALANCE, random))
     return Sentence(draft, tuple(item.field for item in agreeing or rated or evidence))
 
 

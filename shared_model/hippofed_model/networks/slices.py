@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from functools import partial
 
 import torch
+from einops import rearrange
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -79,11 +80,13 @@ class SliceEncoder(nn.Module):
         return [self.fusion[-1], self.norm]
 
     def forward(self, overview_BXYZ: Tensor) -> ScanTokens:
-        """Read scans as axial slices, and return a cube of tokens for each, in the order of its voxels."""
-        slices_BSHW = functional.adaptive_avg_pool1d(overview_BXYZ.flatten(0, 1), SLICES_PER_TOKEN * self.side)
-        slices_BSHW = slices_BSHW.unflatten(0, overview_BXYZ.shape[:2]).permute(0, 3, 2, 1).flip(2)
-        tokens_NTD = self._read(slices_BSHW.flatten(0, 1)[:, None].expand(-1, 3, -1, -1))
-        fused = self._fuse(tokens_NTD.unflatten(0, slices_BSHW.shape[:2]))
+        """Read scans as axial slices, and return a cube of tokens for each, in the order of its voxels.
+
+        A slice's three colours are three slabs, one above another: one thick slab would blur a hippocampus away.
+        """
+        slabs = functional.adaptive_avg_pool1d(overview_BXYZ.flatten(0, 1), 3 * SLICES_PER_TOKEN * self.side)
+        slices_N3HW = rearrange(slabs, "(b x) y (s c) -> (b s) c y x", b=len(overview_BXYZ), c=3).flip(2)
+        fused = self._fuse(self._read(slices_N3HW).unflatten(0, (len(overview_BXYZ), -1)))
         cubes = (part.unflatten(1, (self.side, -1)).mean(2).unflatten(2, (self.side, -1)) for part in fused)
         return ScanTokens(*(cube_BZHWD.flip(2).transpose(1, 3).flatten(1, 3) for cube_BZHWD in cubes))
 

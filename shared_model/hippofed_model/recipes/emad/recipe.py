@@ -90,7 +90,7 @@ class EmadRecipe(Recipe):
                 *(f"{{{slot}}}" for slot in (*SPARE_SLOTS, "unmeasured", "conflict")),
                 *(*OUTLINED.values(), *GROUPS.values(), *writer.OPENINGS),
                 *(f"{name} {name[0].upper()}{name[1:]}" for names in OTHER_NAMES.values() for name in names),
-                *(*writer.PREDICATES, writer.BACKGROUND, writer.LAYOUT),
+                *(*writer.PREDICATES, writer.BACKGROUND, writer.CONCLUSION, writer.LAYOUT),
                 *(*writer.CONFIDENCE, *CLASSES, UNDETERMINED, QUESTION, NO_EVIDENCE, "male female M F of"),
             ],
             writer.stock_phrases(),
