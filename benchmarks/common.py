@@ -1,11 +1,12 @@
 """What every benchmark needs: the public data, a scratch folder, and one way to print."""
 
+import argparse
 import json
 import logging
 import os
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -41,3 +42,18 @@ def print_table(title: str, headings: Sequence[str], rows: Sequence[Sequence[obj
 
 def print_figures(**figures: object) -> None:
     print(json.dumps({name: round(value, 4) if isinstance(value, float) else value for name, value in figures.items()}))
+
+
+def run_parts(description: str, parts: Mapping[str, Callable[[Path], dict]]) -> None:
+    """Run the parts that the command line names, or all, each in one shared folder. Print their figures together."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("parts", nargs="*", default=list(parts), help=", ".join(parts))
+    parser.add_argument("--keep", type=Path, metavar="DIR", help="where to keep the runs, and find finished ones")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.parts) - set(parts):
+        parser.error(f"there is no part {min(unknown)}")
+    figures = {}
+    with scratch() as folder:
+        for name in arguments.parts:
+            figures |= parts[name](arguments.keep.absolute() if arguments.keep else folder)
+    print_figures(**figures)

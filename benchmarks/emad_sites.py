@@ -1,15 +1,12 @@
 """The sites that EMAD's benchmarks train on."""
 
-import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import yaml
 
-from benchmarks.common import scratch
 from hippofed_client.records import visits_csv
 from hippofed_client.site_init import init_site
 from hippofed_client.splits import split_of
@@ -42,13 +39,6 @@ HELD_OUT_WORDINGS = (
     "Taken together, {a} ({x}) and {b} inform the diagnosis.",
 )
 """A site's sentences call a measure by any of its names, and half of them give no value."""
-
-
-@contextmanager
-def kept_folder() -> Iterator[Path]:
-    """Yield the folder named on the command line, or a temporary one."""
-    with scratch() as folder:
-        yield Path(sys.argv[1]).absolute() if len(sys.argv) > 1 else folder
 
 
 def table_site(folder: Path, table: str | Sequence[Sequence[str]], **settings: Any) -> Path:

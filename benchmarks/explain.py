@@ -1,14 +1,8 @@
-"""Whether the classifier's explanations are right and quick, and whether its table model holds its own.
+"""Whether the classifier's explanations are right and quick, and whether its table model holds its own."""
 
-Name parts to run only those: localisation, attribution, tables, scorecam. `--keep DIR` keeps the cohorts and the
-trained models for a later call.
-"""
-
-import argparse
 import copy
 import time
 from dataclasses import replace
-from pathlib import Path
 from statistics import mean, median
 
 import numpy as np
@@ -21,7 +15,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import hippofed
-from benchmarks.common import print_figures, print_table, public_data, scratch
+from benchmarks.common import print_table, public_data, run_parts
 from benchmarks.explain_references import exact_shapley, plain_score_cam
 from benchmarks.real_tables import CSF_INPUTS
 from hippofed_client.cohorts import read_cohort
@@ -233,20 +227,5 @@ def scorecam(folder):
     return {"scorecam_ratio": rows[0][5], "scorecam_correlation": rows[0][6]}
 
 
-def main() -> None:
-    parts = {part.__name__: part for part in (localisation, attribution, tables, scorecam)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=list(parts))
-    parser.add_argument("--keep", type=Path)
-    arguments = parser.parse_args()
-    if unknown := set(arguments.parts) - set(parts):
-        parser.error(f"there is no part {min(unknown)}")
-    figures = {}
-    with scratch() as folder:
-        for name in arguments.parts:
-            figures |= parts[name](arguments.keep or folder)
-    print_figures(**figures)
-
-
 if __name__ == "__main__":
-    main()
+    run_parts(__doc__, {part.__name__: part for part in (localisation, attribution, tables, scorecam)})

@@ -2,8 +2,6 @@
 
 Masks: the teacher stage on MSD's hippocampus crops, and on the raw IXI heads, beside the training people's mean mask.
 Links: synthetic reports, imported as a site's own, whose test people's sentences are in unseen wordings.
-
-    python -m benchmarks.grounding [FOLDER]      finished runs in FOLDER are reused
 """
 
 import csv
@@ -15,8 +13,8 @@ from typing import Any
 import torch
 
 import hippofed
-from benchmarks.common import print_figures, print_table, public_data
-from benchmarks.emad_sites import kept_folder, report_sites, table_site
+from benchmarks.common import print_table, public_data, run_parts
+from benchmarks.emad_sites import report_sites, table_site
 from hippofed_client.snapshot import load_snapshot
 from hippofed_client.splits import Split
 from hippofed_model.clinical.anatomy import OUTLINED
@@ -33,7 +31,7 @@ def masks_plan(rounds: int, local_steps: int, channels: int) -> dict[str, Any]:
     return {"networks": {"mask_channels": channels}, "stages": stages}
 
 
-MSD_PLAN, IXI_PLAN = masks_plan(50, 25, 32), masks_plan(30, 25, 16)
+MASKS = masks_plan(60, 25, 32)
 WRITER = {"pt": SKIP, "sft": {"rounds": 10, "weights": {"links": 0, "masks": 0}}, "rft": SKIP}
 TEACHER = {"rounds": 10, "batch_size": 8, "weights": {"masks": 0}}
 DISTIL = {"rounds": 4, "local_steps": 5, "weights": {"masks": 0}}
@@ -98,21 +96,21 @@ def score_links(folder: Path, sites: Sequence[Path]) -> dict[str, dict[str, floa
     return found
 
 
-def main() -> None:
-    with kept_folder() as folder:
-        msd, _ = score_masks("MSD hippocampus crops", MSD_PLAN, msd_site(folder))
-        ixi, mean_mask = score_masks("IXI heads, in template space", IXI_PLAN, ixi_site(folder))
-        _, full, _, quarter = score_links(folder / "links", report_sites(folder / "links")).values()
-    print_figures(
-        msd_dice=msd["dice_hippocampus"],
-        msd_anterior_dice=msd["dice_anterior_hippocampus"],
-        msd_posterior_dice=msd["dice_posterior_hippocampus"],
-        ixi_dice=ixi["dice_hippocampus"],
-        ixi_baseline_dice=mean_mask["dice_hippocampus"],
-        recall_at_1=full["own_recall_at_1"],
-        label_efficiency=quarter["own_recall_at_3"] / full["own_recall_at_3"],
-    )
+def msd(folder: Path) -> dict[str, float]:
+    found, _ = score_masks("MSD hippocampus crops", MASKS, msd_site(folder))
+    return {f"msd_{part}dice": found[f"dice_{part}hippocampus"] for part in ("", "anterior_", "posterior_")}
+
+
+def ixi(folder: Path) -> dict[str, float]:
+    found, mean_mask = score_masks("IXI heads, in template space", MASKS, ixi_site(folder))
+    return {"ixi_dice": found["dice_hippocampus"], "ixi_baseline_dice": mean_mask["dice_hippocampus"]}
+
+
+def links(folder: Path) -> dict[str, float]:
+    _, full, _, quarter = score_links(folder / "links", report_sites(folder / "links")).values()
+    efficiency = quarter["own_recall_at_3"] / full["own_recall_at_3"]
+    return {"recall_at_1": full["own_recall_at_1"], "label_efficiency": efficiency}
 
 
 if __name__ == "__main__":
-    main()
+    run_parts(__doc__, {part.__name__: part for part in (msd, ixi, links)})

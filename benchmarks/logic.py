@@ -1,16 +1,12 @@
-"""The logic recipe: its verifier, its trees on the synthetic sites, and `small` on two real samples of questions.
+"""The logic recipe: its verifier, its trees on the synthetic sites, and `small` on two real samples of questions."""
 
-Name parts to run only those: verifier, trees, vqa_rad, pubmedqa. `--keep DIR` keeps the runs for a later call.
-"""
-
-import argparse
 from collections import Counter
-from pathlib import Path
+from functools import partial
 
 import numpy as np
 
 import hippofed
-from benchmarks.common import print_figures, print_table, public_data, scratch
+from benchmarks.common import print_table, public_data, run_parts
 from benchmarks.syllogisms import FORMS, trials
 from hippofed_client.cohorts import read_cohort
 from hippofed_client.site_file import load_site_file
@@ -90,21 +86,6 @@ def questions(folder, name):
     return {f"{name}_{key}": row[1] for key, row in zip(("majority", "untrained", "accuracy"), rows, strict=True)}
 
 
-def main() -> None:
-    parts = {"verifier": verifier, "trees": trees}
-    parts |= {name: lambda folder, name=name: questions(folder, name) for name in ("vqa_rad", "pubmedqa")}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=list(parts))
-    parser.add_argument("--keep", type=Path)
-    arguments = parser.parse_args()
-    if unknown := set(arguments.parts) - set(parts):
-        parser.error(f"there is no part {min(unknown)}")
-    figures = {}
-    with scratch() as folder:
-        for name in arguments.parts:
-            figures |= parts[name](arguments.keep or folder)
-    print_figures(**figures)
-
-
 if __name__ == "__main__":
-    main()
+    samples = {name: partial(questions, name=name) for name in ("vqa_rad", "pubmedqa")}
+    run_parts(__doc__, {"verifier": verifier, "trees": trees, **samples})

@@ -1,6 +1,5 @@
 """The secure sum against Flower's SecAgg+, and what epsilon 8 costs EMAD's default plan and buys its people."""
 
-import argparse
 import json
 from pathlib import Path
 
@@ -10,7 +9,7 @@ from sklearn.metrics import roc_auc_score
 
 import hippofed
 from benchmarks import secure_sum_peer
-from benchmarks.common import print_figures, print_table, scratch
+from benchmarks.common import print_table, run_parts
 from hippofed_client import training
 from hippofed_client.site import run_folder
 from hippofed_client.site_file import load_site_file
@@ -79,16 +78,5 @@ def privacy_cost(folder: Path) -> dict[str, float]:
     }
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, nargs="?", help="where to keep the runs, and find finished ones")
-    parser.add_argument("--only", choices=("sum", "noise"))
-    arguments = parser.parse_args()
-    with scratch() as temporary:
-        figures = {} if arguments.only == "noise" else secure_sums(temporary)
-        figures |= {} if arguments.only == "sum" else privacy_cost(arguments.folder or temporary)
-    print_figures(**figures)
-
-
 if __name__ == "__main__":
-    main()
+    run_parts(__doc__, {"sum": secure_sums, "noise": privacy_cost})

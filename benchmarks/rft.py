@@ -1,8 +1,6 @@
 """Federated RFT against as many further SFT steps, over three seeds, on three synthetic sites without scans.
 
 Both go on from the same SFT model, with the same rounds, steps and batches, and hand on their best round by validation.
-
-    python -m benchmarks.rft [FOLDER]      finished runs in FOLDER are reused
 """
 
 from pathlib import Path
@@ -10,8 +8,8 @@ from statistics import fmean
 from typing import Any
 
 import hippofed
-from benchmarks.common import print_figures, print_table
-from benchmarks.emad_sites import kept_folder, plain_sites
+from benchmarks.common import print_table, run_parts
+from benchmarks.emad_sites import plain_sites
 
 SEEDS, PEOPLE = (0, 1, 2), 1200
 SKIP = {"rounds": 0}
@@ -37,21 +35,20 @@ def train(folder: Path, seed: int) -> dict[str, tuple[float, float]]:
     }
 
 
-def main() -> None:
-    with kept_folder() as folder:
-        seeds = [train(folder / f"seed-{seed}", seed) for seed in SEEDS]
+def arms(folder: Path) -> dict[str, float]:
+    seeds = [train(folder / f"seed-{seed}", seed) for seed in SEEDS]
     inconsistent, accuracy = ({name: [seed[name][part] for seed in seeds] for name in seeds[0]} for part in (0, 1))
     rows = [(name, *shares, fmean(shares), fmean(accuracy[name])) for name, shares in inconsistent.items()]
     headings = ("Model", *(f"Seed {seed}" for seed in SEEDS), "Mean", "Accuracy")
     print_table("Guideline-inconsistent reports, on synthetic data", headings, rows)
-    print_figures(
-        inconsistent_before=fmean(inconsistent["SFT"]),
-        inconsistent_after=fmean(inconsistent["RFT"]),
-        inconsistent_more_sft=fmean(inconsistent["more SFT"]),
-        accuracy_before=fmean(accuracy["SFT"]),
-        accuracy_after=fmean(accuracy["RFT"]),
-    )
+    return {
+        "inconsistent_before": fmean(inconsistent["SFT"]),
+        "inconsistent_after": fmean(inconsistent["RFT"]),
+        "inconsistent_more_sft": fmean(inconsistent["more SFT"]),
+        "accuracy_before": fmean(accuracy["SFT"]),
+        "accuracy_after": fmean(accuracy["RFT"]),
+    }
 
 
 if __name__ == "__main__":
-    main()
+    run_parts(__doc__, {"arms": arms})

@@ -4,7 +4,6 @@ The plain loop has the same model, loss and precision. It runs transformers' own
 batches, and recomputes the frozen layers of both encoders in every step.
 """
 
-import argparse
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -13,7 +12,7 @@ from statistics import median
 import torch
 
 import hippofed
-from benchmarks.common import print_figures, print_table, scratch
+from benchmarks.common import print_table, run_parts
 from benchmarks.decoder_work import side_by_side
 from hippofed_client import training
 from hippofed_client.site_file import load_site_file
@@ -81,27 +80,19 @@ def epochs(folder: Path) -> tuple[float, float]:
     return median(seconds[0][1:]), median(seconds[1][1:])
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=("step", "epoch"))
-    only, rows, figures = parser.parse_args().only, [], {}
-    if only != "epoch":
-        sides = side_by_side("sft")
-        ours, theirs = (median(step["seconds"] for step in steps[1:]) for steps in sides)
-        rows.append(("The decoder's step, against TRL", ours, theirs, theirs / ours))
-        figures = {
-            "ratio": theirs / ours,
-            "peak_gib": sides[0][-1]["peak_gib"],
-            "peer_peak_gib": sides[1][-1]["peak_gib"],
-        }
-    if only != "step":
-        with scratch() as folder:
-            ours, theirs = epochs(folder)
-        rows.append((f"An epoch of `small` on {PEOPLE} scans, against a plain loop", ours, theirs, theirs / ours))
-        figures["epoch_ratio"] = theirs / ours
-    print_table("SFT", ("", "Seconds", "The peer's", "Ratio"), rows)
-    print_figures(**figures)
+def epoch(folder: Path) -> dict[str, float]:
+    ours, theirs = epochs(folder)
+    print_table(f"An epoch of `small` on {PEOPLE} scans", ("Seconds", "A plain loop's"), [(ours, theirs)])
+    return {"epoch_ratio": theirs / ours}
+
+
+def step(folder: Path) -> dict[str, float]:
+    sides = side_by_side("sft")
+    ours, theirs = (median(each["seconds"] for each in steps[1:]) for steps in sides)
+    row = (ours, theirs, *(steps[-1]["peak_gib"] for steps in sides))
+    print_table("The decoder's step", ("Seconds", "TRL's", "Peak GiB", "TRL's"), [row])
+    return {"ratio": theirs / ours}
 
 
 if __name__ == "__main__":
-    main()
+    run_parts(__doc__, {"step": step, "epoch": epoch})

@@ -16,14 +16,14 @@ networks:
 
 reasoning:
   exemplars: 0         # worked examples before each prompt, up to 2; only a pretrained decoder can follow them
-  rollouts: 4          # trees written for each case, of which the best is kept
+  rollouts: 8          # trees written for each case, of which the best is kept
   context_tokens: 256  # a question's context loses its beginning beyond this
 
 # In each round, each site takes local_steps steps on batch_size people. Set rounds to 0 to skip a stage.
 stages:
   sft:           # learns the answer, the form of a tree, and how images align with text
-    rounds: 30
-    local_steps: 10
+    rounds: 40
+    local_steps: 12
     batch_size: 8
     learning_rate: 0.003
     weights: {diagnosis: 1, reasoning: 0.5, alignment: 0.5}
@@ -31,7 +31,7 @@ stages:
     rounds: 4
     local_steps: 4
     batch_size: 8
-    learning_rate: 0.0005
+    learning_rate: 0.002
     rewards: {correctness: 1, logic: 1, grounding: 0.2}
     group_size: 4
     updates_per_sample: 2  # clipping acts from the second; differential privacy makes it 1

@@ -35,7 +35,10 @@ class _Block(nn.Module):
 
 
 class _Path(nn.Module):
-    """A U-shaped path that takes each 2x2x2 cell's voxels as channels, so no convolution runs at full resolution."""
+    """A U-shaped path that takes each 2x2x2 cell's voxels as channels, so no convolution runs at full resolution.
+
+    A wide one is also deeper at half resolution.
+    """
 
     def __init__(self, fine: int, width: int) -> None:
         super().__init__()
@@ -49,15 +52,22 @@ class _Path(nn.Module):
         self.up_half = Linear(2 * fine, 8 * fine)
         self.merge_half = _Block(fine, fine)
         self.place_features = Linear(6 * WAVES, 2 * fine)
+        self.before, self.after = (nn.ModuleList(_Block(fine, fine) for _ in range(fine // 32)) for _ in range(2))
+        self.sharpen = nn.Sequential(Linear(2 * fine, 4 * fine), nn.GELU(), Linear(4 * fine, fine))
 
     def forward(self, box_XYZ: Tensor, start: Sequence[int]) -> tuple[Tensor, Tensor]:
         """Return features at a half and at an eighth of the resolution."""
         half = self.at_half(_fold(box_XYZ[..., None]))
+        for block in self.before:
+            half = half + block(half)
         quarter = self.down_quarter(_fold(half))
         quarter = self.at_quarter(quarter + self.place_features(_waves(quarter, start, 4)))
         eighth = self.at_eighth(self.down_eighth(_fold(quarter)))
         merged = self.merge_quarter(quarter + _unfold(self.up_quarter(eighth), quarter.shape))
-        return self.merge_half(half + _unfold(self.up_half(merged), half.shape)), eighth
+        features = self.merge_half(half + _unfold(self.up_half(merged), half.shape))
+        for block in self.after:
+            features = features + block(features)
+        return features + self.sharpen(torch.cat([features, half], -1)), eighth
 
 
 class MaskDecoder(nn.Module):

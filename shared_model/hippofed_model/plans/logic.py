@@ -22,7 +22,7 @@ class Supervised(Schedule):
 
     diagnosis_learning_rate: PositiveFloat = 0.02
     vision_learning_rate: PositiveFloat = 1e-5
-    rehearsal_share: float = Field(0.3, ge=0, le=1)
+    rehearsal_share: float = Field(0.5, ge=0, le=1)
     weights: Weights = Weights()
 
 

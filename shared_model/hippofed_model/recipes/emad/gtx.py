@@ -1,7 +1,7 @@
 """GTX-Distill (EMAD section 3.3): a teacher learns grounding from annotations, then guides a student on everyone.
 
 Departures: the student starts as the teacher, so one set of heads serves both. It must match the frozen teacher from a
-harder view, a sentence with words dropped or a shifted and mirrored scan, and it keeps what annotations exist.
+harder view, a sentence with fillers put in or a shifted and mirrored scan, and it keeps what annotations exist.
 """
 
 from collections.abc import Iterator, Sequence
@@ -30,7 +30,8 @@ from hippofed_model.recipes.emad.annotations import (
 from hippofed_model.recipes.emad.references import own_links, reference
 from hippofed_model.recipes.emad.reporting import allowed_answers, assess, write_reports
 
-WORD_DROPOUT = 0.15
+FILLERS, FILLER_SHARE = ("indeed", "notably", "meanwhile", "however"), 0.3
+"""Dropping words instead would sometimes drop the measure's name, and teach the student to guess."""
 OUTSIDE_LOGIT = -20.0
 
 
@@ -107,10 +108,8 @@ class DistilStage(TeacherStage):
 
         losses_B = reading.features_BF.new_zeros(len(batch))
         if taught_BSE is not None:
-            thinned = [
-                [_thinned(text, draw.random) for text in row] for row, draw in zip(sentences, batch, strict=True)
-            ]
-            similarity_BSE, real_BSE = model.similarities(thinned, reading.evidence)
+            padded = [[_padded(text, draw.random) for text in row] for row, draw in zip(sentences, batch, strict=True)]
+            similarity_BSE, real_BSE = model.similarities(padded, reading.evidence)
             losses_B = self.links * link_distillation(similarity_BSE, taught_BSE, real_BSE, temperature)
         for row, (taught_NXYZ, taught_box) in taught.items():
             varied, window_XYZ = Variation.draw(regions[row], batch[row].random), windows[row]
@@ -130,6 +129,5 @@ class DistilStage(TeacherStage):
         return choose_group(regions, draw.random) if regions and self.masks and draw.example.scan else []
 
 
-def _thinned(sentence: str, random: np.random.Generator) -> str:
-    words = sentence.split()
-    return " ".join(compress(words, random.random(len(words)) >= WORD_DROPOUT)) or sentence
+def _padded(sentence: str, random: np.random.Generator) -> str:
+    return " ".join(word + f" {random.choice(FILLERS)}" * (random.random() < FILLER_SHARE) for word in sentence.split())

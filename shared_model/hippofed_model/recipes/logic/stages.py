@@ -133,6 +133,8 @@ def _reference(problem: Problem) -> str:
 
 
 class ReinforcementStage(PolicyStage):
+    scores = ("loss", "valid_trees")
+
     def __init__(self, model: Logic, parameters: Parameters) -> None:
         policy = model.plan.stages.rft
         if model.statistics.private:  # a second update would use a sample outside its clipping
@@ -161,5 +163,8 @@ class ReinforcementStage(PolicyStage):
     def validate(self, batch: Sequence[Draw]) -> dict[str, Tensor]:
         """Score the greedy trees."""
         problems = assessed(self.model, [draw.example for draw in batch])
-        pairs = zip(problems, roll_out(self.model, problems, 1), strict=True)
-        return {"loss": -torch.tensor([reward(problem, greedy, self.weights) for problem, (greedy,) in pairs])}
+        greedy = [rollout for (rollout,) in roll_out(self.model, problems, 1)]
+        return {
+            "loss": -torch.tensor([reward(*pair, self.weights) for pair in zip(problems, greedy, strict=True)]),
+            "valid_trees": torch.tensor([float(rollout.tree.valid) for rollout in greedy]),
+        }
