@@ -88,6 +88,7 @@ def main() -> None:
         {"grpo": grpo, "sft": sft}[sys.argv[1]](
             model, AutoTokenizer.from_pretrained(work.MODEL), clock, settings
         ).train()
+    assert not base.is_gradient_checkpointing and {p.dtype for p in model.parameters()} == {torch.bfloat16}
     print(json.dumps(clock.steps))
 
 

@@ -45,12 +45,12 @@ def gather_statistics(federation: Federation, store: RunStore, offers: dict[str,
     if earlier:
         fresh = {"people": statistics.people, "private": statistics.private, "baselines": {}}
         statistics = earlier.model_copy(update={**fresh, "synthetic": earlier.synthetic or statistics.synthetic})
-    log.info(
-        "Inputs: %d measures%s. Diagnoses: %s.",
-        len(statistics.measures),
-        " and the scan" * statistics.scans + " and questions" * statistics.questions,
-        ", ".join(statistics.answers) or "none, since the training people have fewer than two among them",
-    )
+    inputs = f"{len(statistics.measures)} measures" + " and the scan" * statistics.scans
+    if statistics.questions and not statistics.answers:
+        log.info("Inputs: questions.")
+    else:
+        answers = ", ".join(statistics.answers) or "none, since the training people have fewer than two among them"
+        log.info("Inputs: %s. Diagnoses: %s.", inputs + " and questions" * statistics.questions, answers)
     if dropped := sorted(set(inventory.scale_keys) - set(statistics.scales)):
         why = "unknown to the earlier run" if earlier else "constant, or known for too few people"
         log.warning("Not used, being %s: %s", why, ", ".join(dropped))
