@@ -1,9 +1,9 @@
 """One patient's grounded report. Nothing here leaves the machine."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from hippofed_client.cohorts import cells
 from hippofed_client.cohorts.qa_case import ask
@@ -23,9 +23,18 @@ from hippofed_model.saved_model import load_model
 from hippofed_model.scales import scale_key
 from hippofed_model.settings import read_yaml, validate
 from hippofed_model.statistics import Statistics
+from hippofed_model.sums import Array
 from hippofed_model.visit import Visit
 
 FAR_Z = 8
+
+
+class Patient(NamedTuple):
+    """A visit with its scan prepared, and what its reader should be told."""
+
+    example: Example
+    notes: list[str]
+    image: Array | None
 
 
 def diagnose(
@@ -49,7 +58,7 @@ def diagnose(
     if not visit.values and scan is None:
         raise HippofedError("There is nothing to diagnose from. Give at least one measurement, or a scan.")
     scans = scan_settings(aligned=aligned, atlas=atlas, orientation=orientation)
-    return diagnose_visit(recipe, replace(visit, scan=str(scan) if scan else None), scans, device)
+    return cases_of(recipe, [patient_of(recipe, replace(visit, scan=str(scan) if scan else None), scans, device)])[0]
 
 
 def scan_settings(*, aligned: bool, atlas: Path | None, orientation: str | None) -> ScanSettings:
@@ -57,7 +66,7 @@ def scan_settings(*, aligned: bool, atlas: Path | None, orientation: str | None)
     return validate(ScanSettings, settings, "The scan")
 
 
-def diagnose_visit(recipe: Recipe, visit: Visit, scans: ScanSettings, device: str) -> Case:
+def patient_of(recipe: Recipe, visit: Visit, scans: ScanSettings, device: str) -> Patient:
     """Raises ScanError if the visit's scan cannot be used."""
     statistics, where = recipe.spec.statistics, resolve_device(device)
     notes = _notes(visit, statistics)
@@ -70,8 +79,12 @@ def diagnose_visit(recipe: Recipe, visit: Visit, scans: ScanSettings, device: st
         held = HeldScan(views_of(prepared.image, PRESETS[recipe.spec.plan.preset]))
         if atlas := find_atlas(scans):
             visit = replace(visit, values={**scan_volumes(prepared, atlas, where), **visit.values})
-    case = recipe.deliver(Example(visit.subject, visit, held), notes)
-    return replace(case, image=prepared.image.numpy()) if prepared else case
+    return Patient(Example(visit.subject, visit, held), notes, prepared.image.numpy() if prepared else None)
+
+
+def cases_of(recipe: Recipe, patients: Sequence[Patient]) -> list[Case]:
+    cases = recipe.deliver_all([p.example for p in patients], [p.notes for p in patients]) if patients else []
+    return [replace(case, image=patient.image) for case, patient in zip(cases, patients, strict=True)]
 
 
 def _read_patient(written: Mapping[str, Any], statistics: Statistics, source: object) -> Visit:

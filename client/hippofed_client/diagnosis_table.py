@@ -8,11 +8,12 @@ from typing import Any
 from hippofed_client.cohorts import read_records
 from hippofed_client.cohorts.propose import propose
 from hippofed_client.cohorts.sheets import read_sheet
-from hippofed_client.diagnosis import diagnose_visit
+from hippofed_client.diagnosis import Patient, cases_of, patient_of
 from hippofed_client.mri.errors import ScanError
 from hippofed_client.mri.settings import ScanSettings
 from hippofed_client.records import Records
 from hippofed_client.site_file import SiteFile
+from hippofed_client.training import in_batches
 from hippofed_model.case import Case
 from hippofed_model.clinical.measures import as_name
 from hippofed_model.errors import HippofedError
@@ -20,6 +21,7 @@ from hippofed_model.progress import log, track
 from hippofed_model.recipes.base import Recipe
 from hippofed_model.settings import validate
 from hippofed_model.spreadsheets import as_text
+from hippofed_model.visit import Visit
 
 
 @dataclass(frozen=True)
@@ -70,6 +72,10 @@ def site_of_table(table: Path, recipe: Recipe, scans: ScanSettings) -> SiteFile:
 
 def read_patients(site: SiteFile, *, described: bool) -> Records:
     """`described` says whether the user wrote the site file."""
+    if site.cohort == "qa":
+        raise HippofedError(
+            f"{site.name} holds questions. Score them with `hippofed evaluate`, or give one with --clinical."
+        )
     remedy = "" if described else " Describe the table with `hippofed site init --cohort table`, and give --site."
     try:
         records = read_records(site)
@@ -83,13 +89,18 @@ def read_patients(site: SiteFile, *, described: bool) -> Records:
 
 def diagnose_all(recipe: Recipe, records: Records, scans: ScanSettings, device: str) -> Iterator[Diagnosed]:
     """Yield each visit's case, and then each record that could not be read. A bad scan costs only itself."""
-    for visit in track(records.visits, "Diagnosing"):
-        keys = (visit.subject, visit.date or "", visit.origin)
-        visit = replace(visit, diagnosis=None)
+
+    def prepared(visit: Visit) -> tuple[Patient | None, str]:
         try:
-            yield Diagnosed(*keys, diagnose_visit(recipe, visit, scans, device))
+            return patient_of(recipe, visit, scans, device), ""
         except ScanError as error:
-            case = diagnose_visit(recipe, replace(visit, scan=None), scans, device) if visit.values else None
-            yield Diagnosed(*keys, case, f"The scan is not used: {error}")
+            without = patient_of(recipe, replace(visit, scan=None), scans, device) if visit.values else None
+            return without, f"The scan is not used: {error}"
+
+    for visits in track(in_batches(records.visits), "Diagnosing batches"):
+        patients = [prepared(replace(visit, diagnosis=None)) for visit in visits]
+        cases = iter(cases_of(recipe, [patient for patient, _ in patients if patient]))
+        for visit, (patient, problem) in zip(visits, patients, strict=True):
+            yield Diagnosed(visit.subject, visit.date or "", visit.origin, next(cases) if patient else None, problem)
     for item in records.left_out:
         yield Diagnosed(item.subject, "", item.origin, problem=f"This {item.what} is left out: {item.reason}")

@@ -78,7 +78,8 @@ def _is_brain(network: Any, image: Tensor, low: float, high: float) -> Tensor:
     # The last layer gives each voxel's eight children two logits each. Only their difference is needed.
     weight_C2222, bias_2 = network.tp_conv2.weight, network.tp_conv2.bias
     margins = torch.einsum("cijk,cxyz->ijkxyz", weight_C2222.diff(dim=1)[:, 0], features_CXYZ)
-    return rearrange(margins > -bias_2.diff(), "i j k x y z -> (x i) (y j) (z k)")
+    brain_XYZ: Tensor = rearrange(margins > -bias_2.diff(), "i j k x y z -> (x i) (y j) (z k)")
+    return brain_XYZ
 
 
 def _features(network: Any, image: Tensor) -> Tensor:

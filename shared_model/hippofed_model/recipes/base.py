@@ -141,6 +141,10 @@ class Recipe(ABC):
     def deliver(self, example: Example, notes: list[str]) -> Case:
         """Return what `diagnose` shows of one patient."""
 
+    def deliver_all(self, examples: Sequence[Example], notes: Sequence[list[str]]) -> list[Case]:
+        """As `deliver`, for a recipe that is quicker on a batch."""
+        return [self.deliver(*pair) for pair in zip(examples, notes, strict=True)]
+
 
 def parameters_of(model: nn.Module, chosen: Iterable[nn.Parameter]) -> Parameters:
     """Name the chosen parameters, in the model's own order."""

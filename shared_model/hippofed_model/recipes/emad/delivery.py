@@ -1,6 +1,7 @@
 """The report that a reader gets: verified sentence by sentence, and linked to evidence and anatomy."""
 
 import textwrap
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -22,16 +23,29 @@ MAX_FLAGGED, MAX_FLAGGED_LENGTH = 10, 300
 
 
 @torch.no_grad()
-def deliver(model: Emad, example: Example, notes: list[str], outlined: list[str]) -> Case:
-    reading = model.read([example])
-    (assessment,), (verdict,), (evidence,) = assess(model, reading), write_reports(model, reading), reading.evidence
+def deliver(model: Emad, examples: Sequence[Example], notes: Sequence[list[str]], outlined: list[str]) -> list[Case]:
+    reading = model.read(examples)
+    written = zip(assess(model, reading), write_reports(model, reading), notes, strict=True)
+    return [_case(model, reading, row, *parts, outlined) for row, parts in enumerate(written)]
+
+
+def _case(
+    model: Emad,
+    reading: Reading,
+    row: int,
+    assessment: Assessment,
+    verdict: Verdict,
+    notes: list[str],
+    outlined: list[str],
+) -> Case:
+    evidence = reading.evidence[row]
     regions_of = {item.field: item.regions for item in evidence}
     sentences = [
         GroundedSentence(text, fields, list(dict.fromkeys(r for f in fields for r in regions_of[f])), repaired)
         for text, fields, repaired in _repair(model, verdict, assessment)
     ]
     probabilities = dict(
-        zip(model.statistics.answers, model.log_probabilities(reading)[0].exp().tolist(), strict=False)
+        zip(model.statistics.answers, model.log_probabilities(reading)[row].exp().tolist(), strict=False)
     )
     if assessment.diagnosis == UNDETERMINED:
         probabilities = {}
@@ -57,7 +71,7 @@ def deliver(model: Emad, example: Example, notes: list[str], outlined: list[str]
         synthetic=model.statistics.synthetic,
         details={"unsupported": unsupported},
         appendix="\n  ".join([UNSUPPORTED, *unsupported]) if unsupported else "",
-        masks=_masks(model, reading, outlined) if example.scan else {},
+        masks=_masks(model, reading, row, outlined) if reading.examples[row].scan else {},
     )
 
 
@@ -84,11 +98,11 @@ def _ranked(model: Emad, sentence: str, evidence: list[Evidence]) -> list[str]:
     return [evidence[index].field for index in similarity_E[0, 0, : len(evidence)].argsort(descending=True).tolist()]
 
 
-def _masks(model: Emad, reading: Reading, outlined: list[str]) -> dict[str, Array]:
-    pointed = {region for item in reading.evidence[0] for region in item.regions}
+def _masks(model: Emad, reading: Reading, row: int, outlined: list[str]) -> dict[str, Array]:
+    pointed = {region for item in reading.evidence[row] for region in item.regions}
     regions = [region for region in outlined if region in pointed]
     masks = {region: np.zeros((space.SIZE,) * 3, dtype=bool) for region in regions}
     if regions:
-        for region, probabilities in zip(regions, model.masks(reading, 0, regions), strict=True):
+        for region, probabilities in zip(regions, model.masks(reading, row, regions), strict=True):
             masks[region][model.preset.window] = (probabilities > 0.5).cpu().numpy()
     return masks

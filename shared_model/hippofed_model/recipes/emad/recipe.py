@@ -140,7 +140,10 @@ class EmadRecipe(Recipe):
         return findings
 
     def deliver(self, example: Example, notes: list[str]) -> Case:
-        return deliver(self.model, example, notes, self._outlined)
+        return self.deliver_all([example], [notes])[0]
+
+    def deliver_all(self, examples: Sequence[Example], notes: Sequence[list[str]]) -> list[Case]:
+        return deliver(self.model, examples, notes, self._outlined)
 
     @property
     def _outlined(self) -> list[str]:
