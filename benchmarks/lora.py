@@ -11,7 +11,7 @@ import hippofed
 from benchmarks.common import print_table, run_parts
 from benchmarks.emad_sites import plain_sites
 
-ROUNDS, SKIP = 6, {"rounds": 0}
+ROUNDS, SKIP = 4, {"rounds": 0}
 SFT = {"rounds": ROUNDS, "local_steps": 4, "batch_size": 2, "rehearsal_share": 0, "weights": {"links": 0, "masks": 0}}
 RATES = (0.001, 0.003)
 

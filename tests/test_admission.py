@@ -17,8 +17,10 @@ from hippofed_client.model_slot import ModelSlot
 from hippofed_client.site_file import load_site_file
 from hippofed_model.deployment.base_models import model_digest
 from hippofed_model.deployment.enrolment import VERSION
+from hippofed_model.example import Example
 from hippofed_model.plans import load_plan
 from hippofed_model.protocol import Offer, Parcel, Reply, Task, unpack
+from hippofed_model.visit import Visit
 
 PEERS = {"b": "b" * 64, "c": "c" * 64}
 
@@ -110,10 +112,10 @@ def test_overdue_training_is_dropped():
         parameters={"weight": weight},
         learning_rate=lambda name: 1.0,
         begin_round=lambda: None,
-        losses=lambda batch: [weight + 1],
+        losses=lambda batch: iter([weight + 1]),
     )
     with pytest.raises(Declined, match="deadline"):
-        training.train(stage, [], load_plan(), "a", 1, deadline=time.monotonic() - 1)
+        training.train(stage, [[Example("", Visit(""))]], load_plan(), "a", 1, deadline=time.monotonic() - 1)
     assert weight.item() == 0
-    training.train(stage, [], load_plan(), "a", 1, deadline=np.inf)
+    training.train(stage, [[Example("", Visit(""))]], load_plan(), "a", 1, deadline=np.inf)
     assert weight.item() < 0

@@ -13,8 +13,10 @@ from sklearn.metrics import roc_auc_score
 
 import hippofed
 from hippofed_client import training
+from hippofed_model.example import Example
 from hippofed_model.plans import load_plan
 from hippofed_model.recipes.base import Stage
+from hippofed_model.visit import Visit
 from tests.helpers import command, invented_rows, parse_csv, quick_plan, write_site
 
 AWKWARD = "=a<script>alert(1)<b>$x^$"
@@ -134,7 +136,7 @@ class Pull(Stage):
 )
 def test_a_round_trains_the_scheduled_factors_and_fedprox_pulls_back(aggregation, round_number, expected):
     stage = Pull()
-    training.train(stage, [], load_plan({"aggregation": aggregation}), "a", round_number)
+    training.train(stage, [[Example("", Visit(""))]], load_plan({"aggregation": aggregation}), "a", round_number)
     assert [parameter.item() for parameter in stage.parameters.values()] == pytest.approx(expected)
 
 

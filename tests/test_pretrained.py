@@ -26,7 +26,8 @@ def test_small_trains_adapters_and_last_layers_through_every_stage(demo, tmp_pat
     rows = [[*row[:6], scan] for row, scan in zip(invented_rows(16), scans, strict=False)]
     header = ["ID", "Date", "Age", "Sex", "DX", "MMSE", "scan"]
     site = write_site(tmp_path / "a", rows, header, scans={"space": "mni152"}, policy={"min_people": 1})
-    results = hippofed.simulate(brief_plan(1, 1, 1), sites=[site], preset="small", out=tmp_path / "run")
+    plan = brief_plan(1, 1, 1, stages={"pt": {"local_steps": 1}, "rft": {"local_steps": 1, "max_tokens": 8}})
+    results = hippofed.simulate(plan, sites=[site], preset="small", out=tmp_path / "run")
 
     before, after = (scores["report"] for scores in results["stages"]["sft"]["validation"])
     assert after < before

@@ -1,6 +1,7 @@
 """Differential privacy: what one person can change, what the ledger says, and when a site declines."""
 
 import json
+import re
 from dataclasses import replace
 
 import dp_accounting
@@ -72,7 +73,7 @@ def test_one_sites_policy_makes_the_run_private_and_the_ledger_agrees_with_dp_ac
 
 
 def test_at_its_limit_a_site_declines_whatever_the_plan_asks(private, tmp_path):
-    sites, _, _ = private
+    sites, _, results = private
     ledger = (sites[0].parent / "work/privacy-ledger.json").read_bytes()
     for number, privacy in enumerate((None, {"epsilon": 100}, {"epsilon": 4})):
         with pytest.raises(hippofed.HippofedError, match="Site a has too little of its privacy budget left"):
@@ -83,9 +84,11 @@ def test_at_its_limit_a_site_declines_whatever_the_plan_asks(private, tmp_path):
     done = command(
         "site", "check", sites[0], "--plan", tmp_path / "plan.yaml", "--html", tmp_path / "s.html", fails=True
     )
-    assert "would cost epsilon 3.80" in done.stdout and "beyond the 8 of `policy.privacy`" in done.stdout
+    spent, cost = (re.search(f"{words} ([\\d.]+)", done.stdout)[1] for words in ("noised: epsilon", "cost epsilon"))
+    assert float(spent) == pytest.approx(results["privacy"]["epsilon"]["a"], abs=0.01) and 3.7 < float(cost) <= 3.8
+    assert "beyond the 8 of `policy.privacy`" in done.stdout
     sheet = (tmp_path / "s.html").read_text()
-    assert "epsilon 3.80" in sheet and "Vitamin B12" in sheet and "Signature" in sheet and "a0001" not in sheet
+    assert f"epsilon {cost}" in sheet and "Vitamin B12" in sheet and "Signature" in sheet and "a0001" not in sheet
 
 
 def test_the_ledger_adds_up_runs_and_retries_and_survives_a_restart(tmp_path):
@@ -136,14 +139,14 @@ def test_a_person_with_50_visits_moves_the_summed_gradient_by_at_most_the_bound_
     absurd = replace(
         example.visit, values={name: 50 * value for name, value in example.visit.values.items() if name != "sex"}
     )
-    added = [replace(example, visit=replace(absurd, date=f"20{n:02d}-01-01")) for n in range(50)]
     monkeypatch.setattr(gradients, "gaussian", lambda shape: torch.zeros(shape))
     monkeypatch.setattr(training, "sample", lambda count, rate: list(range(count)))
 
     for stage in built.stages.values():
         stage.schedule = stage.schedule.model_copy(update={"rounds": 1, "max_grad_norm": 1e-4, "optimizer": "sgd"})
         monkeypatch.setattr(stage, "public_loss", lambda random: None)
-        monkeypatch.setattr(stage, "takes", lambda example: True)
+        label = getattr(stage, "answers", ["MCI"])[0]  # one that a classifier of two diagnoses takes
+        added = [replace(example, visit=replace(absurd, date=f"20{n:02d}-01-01", diagnosis=label)) for n in range(50)]
         if hasattr(stage, "rewards"):  # an untrained decoder earns nothing, which would leave no gradient
             monkeypatch.setattr(
                 stage, "rewards", lambda _, groups: torch.tensor([[float(sum(c)) for c in g] for g in groups])

@@ -41,4 +41,6 @@ def with_interval(value: float | None, interval: Sequence[float] | None) -> str 
 
 
 def shown(cell: Cell) -> str:
+    if isinstance(cell, float) and 0 < cell < 0.0005:
+        return "<0.001"
     return "-" if cell is None else f"{cell:.3f}" if isinstance(cell, float) else str(cell)

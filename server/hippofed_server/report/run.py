@@ -64,7 +64,10 @@ class Comparison(Stored):
 
     def matrix(self, name: str, metric: str = "auc") -> Table:
         sites = list(self.first["federated"])
-        rows = [[model, *(_spread(self.values(model, s, name, metric)) for s in sites)] for model in self.first]
+        rows = [
+            [model, *(_spread(self.values(model, s, name, metric), len(self.seeds)) for s in sites)]
+            for model in self.first
+        ]
         title = f"{TASK_TITLES[name]}: {metric.replace('auc', 'AUC')}" if name in TASKS else name
         caption = f"{title} of each model at each site" + f", mean ± deviation over {len(self.seeds)} seeds" * (
             len(self.seeds) > 1
@@ -119,8 +122,12 @@ class Comparison(Stored):
         return [table for table in (*leading, *further, self.differences(brief=brief)) if table.rows]
 
 
-def _spread(values: list[float]) -> str | None:
-    return f"{fmean(values):.3f}" + (f" ± {stdev(values):.3f}" if len(values) > 1 else "") if values else None
+def _spread(values: list[float], seeds: int) -> str | None:
+    """Some seeds may have withheld the figure."""
+    if not values:
+        return None
+    deviation = f" ± {stdev(values):.3f}" if len(values) > 1 else ""
+    return f"{fmean(values):.3f}{deviation}" + f" ({len(values)} of {seeds})" * (len(values) < seeds)
 
 
 @dataclass(frozen=True)

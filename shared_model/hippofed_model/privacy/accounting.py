@@ -7,6 +7,7 @@ import math
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
+from itertools import product
 from typing import NamedTuple, get_args
 
 import numpy as np
@@ -22,6 +23,7 @@ PLANNED_SHARE = 0.95
 STATISTICS_SHARE = 0.25
 STATISTICS_RELEASES = 9
 TEST_RELEASES = 2
+EXACT_RUNS = 6
 
 
 class Release(NamedTuple):
@@ -39,17 +41,19 @@ def strictest(budgets: Iterable[Budget | None]) -> Budget | None:
 
 
 def epsilon_of(runs: Sequence[Sequence[Release]], delta: float) -> float:
-    """Return the cost to a person in the worst split of the first run, and at each order in the worst of the others."""
+    """Return the cost to a person who is in the worst split of each run.
+
+    Beyond `EXACT_RUNS`, a run is taken to cost at each order the most that any of its splits does.
+    """
     if not any(runs):
         return 0.0
     from opacus.accountants.analysis.rdp import get_privacy_spent
 
-    first, *others = map(_by_split, runs)
-    rest = sum(np.max(divergences, axis=0) for divergences in others)
+    by_run = [_by_split(releases) for releases in runs if releases]
+    rest = sum(np.max(divergences, axis=0) for divergences in by_run[EXACT_RUNS:])
+    totals = (np.sum(chosen, axis=0) + rest for chosen in product(*by_run[:EXACT_RUNS]))
     with warnings.catch_warnings(action="ignore"):  # that the best order is the first or last; the bound still holds
-        spent = [
-            get_privacy_spent(orders=ORDERS, rdp=own + rest, delta=delta)[0] for own in first if (own + rest).any()
-        ]
+        spent = [get_privacy_spent(orders=ORDERS, rdp=total, delta=delta)[0] for total in totals if total.any()]
     return float(max([0, *spent]))
 
 
