@@ -14,11 +14,11 @@ from benchmarks.emad_sites import plain_sites
 SEEDS, PEOPLE = (0, 1, 2), 1200
 SKIP = {"rounds": 0}
 NO_GROUNDING = {"weights": {"links": 0, "masks": 0}}
-FIRST = {"pt": SKIP, "sft": {"rounds": 20, "local_steps": 12, **NO_GROUNDING}, "rft": SKIP}
-STEPS = {"rounds": 6, "local_steps": 3, "batch_size": 8}
+FIRST = {"pt": SKIP, "sft": {"rounds": 14, "local_steps": 12, **NO_GROUNDING}, "rft": SKIP}
+STEPS = {"rounds": 4, "local_steps": 8, "batch_size": 8}
 ARMS: dict[str, dict[str, Any]] = {
-    "RFT": {"rft": {**STEPS, "learning_rate": 0.002, "group_size": 6}},
-    "more SFT": {"sft": {**STEPS, "learning_rate": 0.0005, **NO_GROUNDING}, "rft": SKIP},
+    "RFT": {"rft": {**STEPS, "learning_rate": 0.005, "group_size": 6, "kl": 0.02}},
+    "more SFT": {"sft": {**STEPS, "learning_rate": 0.001, **NO_GROUNDING}, "rft": SKIP},
 }
 
 

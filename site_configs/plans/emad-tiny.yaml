@@ -41,10 +41,10 @@ stages:
     batch_size: 8
     learning_rate: 0.001
   rft:           # GRPO on executable rewards
-    rounds: 3
-    local_steps: 3
+    rounds: 2
+    local_steps: 5
     batch_size: 4
-    learning_rate: 0.0002
+    learning_rate: 0.003
     group_size: 4
     clip: 0.2
     kl: 0.1

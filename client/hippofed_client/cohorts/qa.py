@@ -23,7 +23,8 @@ PUBMED_TEST = "test_ground_truth.json"
 def read_questions(site: SiteFile) -> Records:
     """Read a JSON or JSON Lines file, or every one that lies directly in a folder."""
     folder = site.data if site.data.is_dir() else site.data.parent
-    files = sorted([*folder.glob("*.json"), *folder.glob("*.jsonl")]) if site.data.is_dir() else [site.data]
+    listed = sorted(file for file in folder.iterdir() if file.suffix.lower() in (".json", ".jsonl"))
+    files = listed if site.data.is_dir() else [site.data]
     images = _index(site.scan_folder or folder)
     records = Records()
     for file in (file for file in files if file.name != PUBMED_TEST):
@@ -43,7 +44,7 @@ def read_questions(site: SiteFile) -> Records:
 def _records(file: Path) -> Iterator[tuple[str, Any]]:
     """Yield each record with its place. A line that is not JSON is yielded as None."""
     text = read_text(file, MAX_BYTES)
-    if file.suffix == ".jsonl":
+    if file.suffix.lower() == ".jsonl":
         for number, line in enumerate(text.split("\n"), start=1):
             try:
                 yield from [(f"line {number}", json.loads(line))] if line.strip() else []

@@ -113,7 +113,9 @@ def _text(record: dict[str, Any], name: str) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
     # JSON can spell half a surrogate pair, which no tokeniser takes.
-    return "" if value is None else str(value).strip().encode(errors="replace").decode()
+    return (
+        "" if value is None else " ".join(re.split(r"[^\S\n]+", str(value))).strip().encode(errors="replace").decode()
+    )
 
 
 def _as_list(value: Any) -> list[Any]:

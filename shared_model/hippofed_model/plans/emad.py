@@ -59,7 +59,6 @@ class Rewards(Settings):
 
 
 class Rewarded(Reinforcement):
-    rehearsal_share: float = Field(0.6, ge=0, le=1)
     rewards: Rewards = Rewards()
 
 

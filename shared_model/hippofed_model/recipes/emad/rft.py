@@ -1,12 +1,10 @@
 """Stage 3: GRPO with executable rewards, anchored to the SFT model (EMAD section 3.4)."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
-from hippofed_model.clinical.rehearsal import rehearsal
 from hippofed_model.clinical.rewards import reward
 from hippofed_model.clinical.verifier import Verdict
 from hippofed_model.example import Example
@@ -28,19 +26,6 @@ class ReinforcementStage(PolicyStage):
         self.model = model
         self.weights = settings.rewards
         self.panel = panel
-        self._rehearsal_share = settings.rehearsal_share
-
-    def losses(self, batch: Sequence[Draw]) -> Iterator[Tensor]:
-        """Invented records are rich in the rare findings on which reports go wrong, and need no label."""
-        statistics = self.model.statistics
-        return super().losses(
-            [
-                Draw(replace(example, visit=rehearsal(statistics, random)), random)
-                if random.random() < self._rehearsal_share
-                else Draw(example, random)
-                for example, random in batch
-            ]
-        )
 
     def prompts(self, batch: Sequence[Draw]) -> Prompts:
         reading = self.model.read([draw.example for draw in batch])
