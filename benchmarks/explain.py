@@ -2,7 +2,6 @@
 
 import copy
 import time
-from dataclasses import replace
 from statistics import mean, median
 
 import numpy as np
@@ -28,7 +27,6 @@ from hippofed_client.splits import split_of
 from hippofed_model import space
 from hippofed_model.example import Example
 from hippofed_model.networks.classifiers import STEM_LAG, Classifier
-from hippofed_model.plans import load_plan
 from hippofed_model.recipes.classifier.attribution import attributions
 from hippofed_model.recipes.classifier.maps import Question, heat_maps, resized, score_cam
 from hippofed_model.saved_model import load_model
@@ -215,13 +213,8 @@ def race(questions, channels_per_pass):
 
 def scorecam(folder):
     _, plan, asked = vision_questions(folder)
-    questions = [question for _, question in asked[::4]]
-    small = load_plan({"recipe": "classifier"}, "small")
-    larger = replace(questions[0], network=untrained(small, 0), scan_XYZ=resized(questions[0].scan_XYZ[None], 64)[0])
-    rows = [
-        ["tiny, trained", len(questions), *race(questions, plan.explanations.channels_per_pass)],
-        ["small, untrained", 1, *race([larger], small.explanations.channels_per_pass)],
-    ]
+    questions = [question for _, question in asked[::2]]
+    rows = [["tiny", len(questions), *race(questions, plan.explanations.channels_per_pass)]]
     headings = ("Network", "Scans", "Singly", "Batched", "Ours", "Ratio", "Correlation", "Lowest", "Of a plain mean")
     print_table("Score-CAM: seconds a scan, against one forward pass for each channel", headings, rows)
     return {"scorecam_ratio": rows[0][5], "scorecam_correlation": rows[0][6]}

@@ -17,7 +17,6 @@ from hippofed_model.networks.classifiers import STEM_LAG, Classifier, ScanEncode
 from hippofed_model.plans.classifier import Explanations
 
 VOXELS_PER_BATCH = 1 << 19
-GROUPING_STEPS = 3
 GAIN = 1e4
 
 
@@ -86,7 +85,9 @@ def grad_cam_pp(question: Question, activations_CXYZ: Tensor) -> Tensor:
 def score_cam(question: Question, activations_CXYZ: Tensor, channels_per_pass: int) -> Tensor:
     """Weigh each channel by the score of the scan seen through it. Channels that look alike share a forward pass."""
     masks_CV = _stretched(activations_CXYZ.flatten(1))
-    masks_KV, group_C = _grouped(masks_CV, -(-len(masks_CV) // channels_per_pass))
+    passes = -(-len(masks_CV) // channels_per_pass)
+    leaders_K, group_C = _grouped(masks_CV, activations_CXYZ.flatten(1).norm(dim=1), passes)
+    masks_KV = masks_CV[leaders_K]
     scan_XYZ = question.scan_XYZ
     batches = masks_KV.view(-1, *activations_CXYZ.shape[1:]).split(max(1, VOXELS_PER_BATCH // scan_XYZ.numel()))
     masked = (scan_XYZ * resized(masks, len(scan_XYZ), STEM_LAG) for masks in batches)
@@ -94,23 +95,22 @@ def score_cam(question: Question, activations_CXYZ: Tensor, channels_per_pass: i
     return torch.einsum("c,cxyz->xyz", scores_K[group_C].softmax(0), activations_CXYZ)
 
 
-def _grouped(masks_CV: Tensor, groups: int) -> tuple[Tensor, Tensor]:
-    """Cluster masks by k-means, from seeds that lie far apart. Return each group's mask, and each channel's group."""
+def _grouped(masks_CV: Tensor, strengths_C: Tensor, groups: int) -> tuple[Tensor, Tensor]:
+    """Return the channel that leads each group, and each channel's group.
+
+    The next leader is the channel that adds most to the map while being least like any so far. So where only a few
+    are active, each gets a pass of its own.
+    """
     if groups == len(masks_CV):
-        return masks_CV, torch.arange(groups, device=masks_CV.device)
+        return (torch.arange(groups, device=masks_CV.device),) * 2
     # The first norm makes a network blind to a mask's scale, so only its direction counts.
     directions_CV = functional.normalize(masks_CV, dim=1)
-    likeness_CC = directions_CV @ directions_CV.T
-    seeds = [int(likeness_CC.sum(1).argmax())]
-    nearest_C = likeness_CC[seeds[0]]
-    while len(seeds) < groups:
-        seeds.append(int(nearest_C.argmin()))
-        nearest_C = nearest_C.maximum(likeness_CC[seeds[-1]])
-    centres_KV = directions_CV[seeds]
-    for _ in range(GROUPING_STEPS):
-        group_C = (directions_CV @ centres_KV.T).argmax(1)
-        centres_KV = functional.normalize(functional.one_hot(group_C, groups).T.float() @ directions_CV, dim=1)
-    return _stretched(centres_KV), group_C
+    likeness_CC, nearest_C, leaders = directions_CV @ directions_CV.T, torch.zeros_like(strengths_C), []
+    for _ in range(groups):
+        leaders.append((strengths_C * (1 - nearest_C)).argmax())
+        nearest_C = nearest_C.maximum(likeness_CC[leaders[-1]])
+    leaders_K = torch.stack(leaders)
+    return leaders_K, likeness_CC[:, leaders_K].argmax(1)
 
 
 def resized(volumes_BXYZ: Tensor, side: int, lag: float = 0) -> Tensor:
