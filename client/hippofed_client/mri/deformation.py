@@ -13,7 +13,7 @@ from torch.nn import functional
 from hippofed_client.mri.volumes import Volume, along_axes, bounding_box, grid_points, template, template_mask
 from hippofed_model import space
 
-STEPS_BY_MM = {6.0: 32, 3.0: 14, space.VOXEL_MM: 6}
+STEPS_BY_MM = {6.0: 32, 3.0: 12, space.VOXEL_MM: 4}
 # In a level's voxels: the window's radius, the deviations of the two smoothings, and the longest step.
 RADIUS, STEP_BLUR, FIELD_BLUR, STRIDE = 2, 1.2, 0.5, 0.8
 NOISE = 1e-3

@@ -77,8 +77,8 @@ def correct_bias(head: Volume, mask: Volume) -> Volume:
     image.SetSpacing(small.spacing[::-1].tolist())
     inside = SimpleITK.GetImageFromArray(usable.to("cpu", torch.uint8).numpy())
     inside.CopyInformation(image)
+    SimpleITK.ProcessObject.SetGlobalDefaultNumberOfThreads(torch.get_num_threads())  # N4's inner filters too
     n4 = SimpleITK.N4BiasFieldCorrectionImageFilter()
-    n4.SetNumberOfThreads(torch.get_num_threads())
     n4.SetMaximumNumberOfIterations(BIAS_ITERATIONS)
     n4.Execute(image, inside)
     field = torch.from_numpy(SimpleITK.GetArrayFromImage(n4.GetLogBiasFieldAsImage(image))).to(brain.data)
