@@ -38,18 +38,18 @@ class PrivateGradient:
 
         self._stage = stage
         self.bound = stage.schedule.max_grad_norm or 1.0
-        groups = ([p for p in group.values() if p.requires_grad] for group in stage.clipping_groups())
-        self._groups = [group for group in groups if group]
-        self.parameters = [parameter for group in self._groups for parameter in group]
+        trained = ((share, [p for p in group.values() if p.requires_grad]) for share, group in stage.clipping_groups())
+        groups = [(share, group) for share, group in trained if group]
+        self.parameters = [parameter for _, group in groups for parameter in group]
         # The groups share the bound, so that a person's whole gradient stays within it.
         self._clippers = [
             DPOptimizer(
                 torch.optim.SGD(group),
                 noise_multiplier=release.multiplier,
-                max_grad_norm=self.bound / math.sqrt(len(self._groups)),
+                max_grad_norm=self.bound * math.sqrt(share / sum(each for each, _ in groups)),
                 expected_batch_size=stage.schedule.batch_size,
             )
-            for group in self._groups
+            for share, group in groups
         ]
         self._deviation = release.multiplier * self.bound
 

@@ -2,14 +2,18 @@
 
 On cohorts of a few hundred people a decoder adds no accuracy over a linear model of the z-scores, so that is what the
 table gets. The scan has a head of its own, and the two opinions are added with weights chosen on validation people.
+
+Under differential privacy no encoder could be learnt through the noise. The scan's head then reads a few coarse cells.
 """
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from hippofed_model.statistics import Statistics
 
 Z_LIMIT = 5.0
+CELLS, CELL_GAIN = 24, 6.0
 
 
 class DiagnosisHead(nn.Module):
@@ -22,8 +26,10 @@ class DiagnosisHead(nn.Module):
         self.table_AF = nn.Parameter(torch.zeros(answers, len(statistics.measures)))
         self.table_bias_A = nn.Parameter(torch.zeros(answers))
         self.scan_ATD = nn.Parameter(torch.zeros(answers, scan_tokens, scan_width))
+        self.cells_AC = nn.Parameter(torch.zeros(answers, CELLS))
         self.scan_bias_A = nn.Parameter(torch.zeros(answers))
         self.mix = nn.Parameter(torch.tensor([1.0, 0.5]))
+        self._private = statistics.private
         people = dict.fromkeys(statistics.measures, 0.0)
         for key, scale in statistics.scales.items():
             people[key.partition("@")[0]] += scale.people
@@ -37,6 +43,16 @@ class DiagnosisHead(nn.Module):
     def from_scan(self, trunk_BTD: Tensor) -> Tensor:
         """Scans are aligned, so each patch gets weights of its own."""
         return torch.einsum("btd,atd->ba", trunk_BTD, self.scan_ATD) / trunk_BTD.shape[1] + self.scan_bias_A
+
+    def from_cells(self, overview_BXYZ: Tensor) -> Tensor:
+        """Read the means of 24 mm cells around the medial temporal lobes and ventricles, both sides together."""
+        cells_BXYZ = functional.adaptive_avg_pool3d(overview_BXYZ[:, None], 8)[:, 0]
+        both_BC = (cells_BXYZ + cells_BXYZ.flip(1))[:, 2:4, 2:6, 2:5].flatten(1) / 2
+        return CELL_GAIN * both_BC @ self.cells_AC.T
+
+    def learnt(self) -> list[nn.Parameter]:
+        """Return the parameters that SFT trains."""
+        return [self.table_AF, self.table_bias_A, self.cells_AC if self._private else self.scan_ATD, self.scan_bias_A]
 
     def penalty(self, features_BF: Tensor) -> Tensor:
         """A ridge penalty, shared among the people who have each measure, so a site without it never pulls on it."""

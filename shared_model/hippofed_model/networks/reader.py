@@ -61,10 +61,12 @@ class Reader(nn.Module):
         has_scan_B = torch.tensor([example.scan is not None for example in examples], device=self.device)
         blank_BTD = features_BF.new_zeros(len(examples), self.scan_encoder.side**3, self.scan_encoder.width)
         scan = ScanTokens(blank_BTD, blank_BTD)
+        cells_BA = features_BF.new_zeros(len(examples), len(self.diagnosis.prior_A))
         if has_scan_B.any():
-            present = self.scan_encoder(self.views(examples, "overview"))
-            scan = ScanTokens(*(blank_BTD.index_copy(0, has_scan_B.nonzero()[:, 0], tokens) for tokens in present))
-        scan_logits_BA = self.diagnosis.from_scan(scan.trunk) * has_scan_B[:, None]
+            overview_NXYZ, rows_N = self.views(examples, "overview"), has_scan_B.nonzero()[:, 0]
+            scan = ScanTokens(*(blank_BTD.index_copy(0, rows_N, part) for part in self.scan_encoder(overview_NXYZ)))
+            cells_BA = cells_BA.index_copy(0, rows_N, self.diagnosis.from_cells(overview_NXYZ))
+        scan_logits_BA = (self.diagnosis.from_scan(scan.trunk) + cells_BA) * has_scan_B[:, None]
 
         evidence = [describe(example.visit, self.statistics) for example in examples]
         for items, example, suspicious in zip(evidence, examples, self._suspicious(scan_logits_BA), strict=True):

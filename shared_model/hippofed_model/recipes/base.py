@@ -68,9 +68,12 @@ class Stage(ABC):
     def validate(self, batch: Sequence[Draw]) -> Mapping[str, Tensor]:
         """Return each of `scores`, with one value per person."""
 
-    def clipping_groups(self) -> list[Parameters]:
-        """Return the parameters that people's records train under differential privacy, in groups clipped apart."""
-        return [self.parameters]
+    def clipping_groups(self) -> list[tuple[float, Parameters]]:
+        """Return the parameters that records train under differential privacy, in groups that are clipped apart.
+
+        Each has its share of the squared bound.
+        """
+        return [(1, self.parameters)]
 
     def public_loss(self, random: np.random.Generator) -> Tensor | None:
         """Return a loss that reads no record. Under differential privacy, each step adds it without noise."""

@@ -69,7 +69,7 @@ class EmadRecipe(Recipe):
     def _supervised(self) -> Iterator[nn.Parameter]:
         model, networks = self.model, self.plan.networks
         yield from self._upper_parts()
-        yield from (parameter for parameter in model.diagnosis.parameters() if parameter is not model.diagnosis.mix)
+        yield from model.diagnosis.learnt()
         yield from model.sentence_head.parameters()
         if self.spec.statistics.regions and self.plan.stages.sft.weights.masks:
             yield from model.mask_decoder.parameters()

@@ -15,12 +15,14 @@ from hippofed_model.networks.emad import Emad
 from hippofed_model.networks.reader import Reader, Reading
 from hippofed_model.sums import Array
 from hippofed_model.visit import UNDETERMINED, compatible
+from hippofed_model.weights import Parameters
 
 MIXES = list(product((1.0, 0.85, 0.7, 0.55, 1.2), (0.0, 0.2, 0.4, 0.6, 0.8, 1.0)))
 """Candidate weights for the table's and the scan's logits. On a tie the first wins, which ignores the scan."""
 
 DIRECT = ("cognition", "biomarkers", "imaging")
 MIN_OWN_SHARE = 0.25
+PRIVATE_HASTE, DIAGNOSIS_SHARE = 4, 0.9
 
 
 def allowed_answers(model: Reader, reading: Reading) -> Tensor:
@@ -38,13 +40,30 @@ def label_loss(log_probabilities_BA: Tensor, allowed_BA: Tensor) -> Tensor:
 
 
 def diagnosis_loss(model: Reader, reading: Reading, allowed_BA: Tensor, training: bool) -> Tensor:
-    """Each head learns alone, so that a scan head which memorises its cohort cannot starve the table's."""
-    head = model.diagnosis
-    table_B = label_loss((head.prior_A + reading.table_logits_BA).log_softmax(-1), allowed_BA)
-    scan_B = label_loss((head.prior_A + reading.scan_logits_BA).log_softmax(-1), allowed_BA) * reading.has_scan_B
-    if not training:
-        return table_B + scan_B
-    return table_B + scan_B + head.penalty(reading.features_BF) * ~allowed_BA.all(1)
+    """Each head learns alone, so that a scan head which memorises its cohort cannot starve the table's.
+
+    Under differential privacy neither can memorise, and one loss makes the most of each person's clipped gradient.
+    """
+    head, table_BA, scan_BA = model.diagnosis, reading.table_logits_BA, reading.scan_logits_BA
+
+    def loss(logits_BA: Tensor) -> Tensor:
+        return label_loss((head.prior_A + logits_BA).log_softmax(-1), allowed_BA)
+
+    private = model.statistics.private
+    losses_B = loss(table_BA + scan_BA) if private else loss(table_BA) + loss(scan_BA) * reading.has_scan_B
+    return losses_B + head.penalty(reading.features_BF) * ~allowed_BA.all(1) if training else losses_B
+
+
+def diagnosis_rate(model: Reader, rate: float) -> float:
+    """Adam divides by the size of the noise, which would leave a private head short of its optimum."""
+    return rate * (PRIVATE_HASTE if model.statistics.private else 1)
+
+
+def diagnosis_apart(parameters: Parameters) -> list[tuple[float, Parameters]]:
+    """The diagnosis heads' few weights decide most, so the larger networks' gradients must not crowd them out."""
+    heads = {name: parameter for name, parameter in parameters.items() if name.startswith("diagnosis.")}
+    rest = {name: parameter for name, parameter in parameters.items() if name not in heads}
+    return [(DIAGNOSIS_SHARE, heads), (1 - DIAGNOSIS_SHARE, rest)]
 
 
 def calibration_terms(model: Reader, examples: Sequence[Example]) -> Array:

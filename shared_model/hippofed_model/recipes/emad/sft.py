@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from hippofed_model.clinical.evidence import Evidence, describe, scan_evidence
 from hippofed_model.clinical.rehearsal import rehearsal
@@ -24,7 +24,13 @@ from hippofed_model.presets import Preset
 from hippofed_model.recipes.base import Draw, Stage
 from hippofed_model.recipes.emad.annotations import grounded_rate, link_losses, mask_losses
 from hippofed_model.recipes.emad.references import reference
-from hippofed_model.recipes.emad.reporting import allowed_answers, assess, diagnosis_loss
+from hippofed_model.recipes.emad.reporting import (
+    allowed_answers,
+    assess,
+    diagnosis_apart,
+    diagnosis_loss,
+    diagnosis_rate,
+)
 from hippofed_model.weights import Parameters
 
 
@@ -52,7 +58,7 @@ class SupervisedStage(Stage):
 
     def learning_rate(self, parameter: str) -> float:
         if parameter.startswith("diagnosis."):
-            return self.settings.diagnosis_learning_rate
+            return diagnosis_rate(self.model, self.settings.diagnosis_learning_rate)
         return grounded_rate(self.settings, parameter)
 
     def losses(self, batch: Sequence[Draw]) -> Iterator[Tensor]:
@@ -64,15 +70,9 @@ class SupervisedStage(Stage):
         terms = self._terms(batch, training=False, prose=True)
         return {"loss": torch.stack(list(terms.values())).sum(0), **terms}
 
-    def clipping_groups(self) -> list[Parameters]:
-        """The table's few weights decide most, so the larger networks' gradients must not crowd them out."""
-        groups: dict[str, dict[str, nn.Parameter]] = {}
-        for name, parameter in self.parameters.items():
-            if name.startswith("diagnosis.table"):
-                groups.setdefault("table", {})[name] = parameter
-            elif self.model.networks.decoder or name.startswith(("diagnosis.", "mask_decoder.")):
-                groups.setdefault("rest", {})[name] = parameter
-        return list(groups.values())
+    def clipping_groups(self) -> list[tuple[float, Parameters]]:
+        learnt = "" if self.model.networks.decoder else ("diagnosis.", "mask_decoder.")
+        return diagnosis_apart({name: p for name, p in self.parameters.items() if name.startswith(learnt)})
 
     def public_loss(self, random: np.random.Generator) -> Tensor | None:
         """Report on invented records."""

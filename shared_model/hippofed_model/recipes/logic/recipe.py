@@ -3,6 +3,8 @@
 import string
 from collections.abc import Sequence
 
+from torch import nn
+
 from hippofed_model.case import Case
 from hippofed_model.clinical.evidence import SPARE_SLOTS
 from hippofed_model.clinical.measures import MEASURES
@@ -43,14 +45,16 @@ class LogicRecipe(Recipe):
         self._sees = is_input(SCAN, self.plan) and (statistics.scans or statistics.questions)
         carried = self.carried()
         self.stages = {
-            "sft": SupervisedStage(model, {name: p for name, p in carried.items() if self._supervised(name)}),
+            "sft": SupervisedStage(model, {name: p for name, p in carried.items() if self._supervised(name, p)}),
             "rft": ReinforcementStage(model, {name: p for name, p in carried.items() if "lora_" in name}),
         }
 
-    def _supervised(self, name: str) -> bool:
+    def _supervised(self, name: str, parameter: nn.Parameter) -> bool:
+        if name.startswith("diagnosis."):
+            return any(parameter is learnt for learnt in self.model.diagnosis.learnt())
         if name.startswith("decoder."):
             return ("lora_" in name) == bool(self.plan.networks.decoder)
-        return self._sees if name.startswith(VISUAL) else name != "diagnosis.mix"
+        return self._sees or not name.startswith(VISUAL)
 
     @staticmethod
     def vocabulary() -> list[str]:

@@ -18,7 +18,7 @@ from hippofed_model.example import Example
 from hippofed_model.networks.decoder import Prompts
 from hippofed_model.networks.logic import SIDE, Logic
 from hippofed_model.recipes.base import Draw, Stage
-from hippofed_model.recipes.emad.reporting import allowed_answers, diagnosis_loss
+from hippofed_model.recipes.emad.reporting import allowed_answers, diagnosis_apart, diagnosis_loss, diagnosis_rate
 from hippofed_model.recipes.logic.problems import (
     Problem,
     answer_log_probabilities,
@@ -47,7 +47,7 @@ class SupervisedStage(Stage):
 
     def learning_rate(self, parameter: str) -> float:
         if parameter.startswith("diagnosis."):
-            return self.settings.diagnosis_learning_rate
+            return diagnosis_rate(self.model, self.settings.diagnosis_learning_rate)
         if parameter.startswith("scan_encoder.vit.network."):
             return self.settings.vision_learning_rate
         return self.settings.learning_rate
@@ -59,12 +59,10 @@ class SupervisedStage(Stage):
         terms = self._terms(batch, training=False)
         return {"loss": torch.stack(list(terms.values())).sum(0), **terms}
 
-    def clipping_groups(self) -> list[Parameters]:
-        """The table's weights are clipped apart from the networks, as in EMAD."""
-        table = {name: p for name, p in self.parameters.items() if name.startswith("diagnosis.table")}
-        trained = "diagnosis." if self._public_decoder else ""
-        rest = {name: p for name, p in self.parameters.items() if name not in table and name.startswith(trained)}
-        return [table, rest] if self.model.statistics.answers else [rest]
+    def clipping_groups(self) -> list[tuple[float, Parameters]]:
+        learnt = "diagnosis." if self._public_decoder else ""
+        chosen = {name: p for name, p in self.parameters.items() if name.startswith(learnt)}
+        return diagnosis_apart(chosen) if self.model.statistics.answers else [(1, chosen)]
 
     def public_loss(self, random: np.random.Generator) -> Tensor | None:
         """Write trees for invented records, most of them beside noise in the place of a scan."""
