@@ -12,6 +12,7 @@ from PIL import Image
 from selenium.webdriver.common.by import By
 
 import hippofed
+from hippofed_client import erasure
 from hippofed_client.case_page import write_case
 from hippofed_client.cohorts import read_cohort
 from hippofed_client.cohorts.qa_images import HeldImages, read_images
@@ -182,3 +183,11 @@ def test_the_slice_encoder_trains_on_scans(demo, tmp_path, plan, monkeypatch):
 def test_the_four_ablations_are_different_plans():
     plans = [load_plan({"recipe": "logic"}), *map(load_plan, bundled("plans/logic-ablations").iterdir())]
     assert len({plan.model_dump_json() for plan in plans}) == 5
+
+
+def test_a_withdrawal_deletes_a_questions_prepared_image(colours, tmp_path):
+    site = qa_site(tmp_path / "site", colours[0] / "own.jsonl")
+    untrained = logic_plan(0, 1, stages={"rft": {"rounds": 0, "max_tokens": 2, "overlong_tokens": 0}})
+    hippofed.simulate(untrained, sites=[site], out=tmp_path / "run")
+    erasure.withdraw(load_site_file(site), "7.png")
+    assert len(list(tmp_path.glob("site/work/cache/images/*.safetensors"))) == 119

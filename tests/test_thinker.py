@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import hippofed
-from hippofed_client import thinker
+from hippofed_client import erasure, thinker
 from hippofed_client.site_file import load_site_file
 from hippofed_model.plans import load_plan
 from tests.checkpoints import write_checkpoint
@@ -81,3 +81,12 @@ def test_a_local_model_that_writes_nonsense_leaves_no_report(tmp_path, monkeypat
     written = thinker.write_reports(site, load_plan(), model, None, 1)
     assert (written.failed, written.fresh) == (1, 0) and not written.path.exists()
     assert (site.work_dir / "a.audit.jsonl").read_text().count("write-report") == 4
+
+
+def test_a_withdrawal_and_leaving_delete_model_written_reports(tmp_path, endpoint):
+    site = load_site_file(write_site(tmp_path / "a", invented_rows(30)))
+    path = thinker.write_reports(site, load_plan(), "stand-in", endpoint[0], 2).path
+    erasure.withdraw(site, "P0000")
+    assert [row["subject"] for row in parse_csv(path.read_text())] == ["P0001"]
+    erasure.leave(site)
+    assert not path.exists()

@@ -6,9 +6,10 @@ from pathlib import Path
 
 import torch
 
-from hippofed_client import testing
+from hippofed_client import testing, thinker
 from hippofed_client.audit import AuditLog
 from hippofed_client.cohorts import read_records
+from hippofed_client.cohorts.qa_images import StoredImages
 from hippofed_client.deployment.connection import service_folder
 from hippofed_client.mri.cache import ScanCache
 from hippofed_client.records import left_out_csv
@@ -51,6 +52,12 @@ def withdraw(site: SiteFile, subject: str) -> int:
         save_snapshot(replace(snapshot, examples=examples, left_out=left_out), path, cache.folder)
     for scan, files in {(visit.scan, visit.scan_files) for visit in theirs if visit.scan}:
         cache.forget(Path(scan), files)
+    stored = [
+        (e.person, e.images) for s in snapshots.values() for e in s.examples if isinstance(e.images, StoredImages)
+    ]
+    for images in {i for person, i in stored if person == subject} - {i for person, i in stored if person != subject}:
+        images.path.unlink(missing_ok=True)
+    thinker.forget(work_dir, subject)
     _delete(work_dir, REMADE)
     for log in (log for pattern in LOGS for log in work_dir.glob(pattern)):
         # In place, since a running site holds its log open.
@@ -65,7 +72,7 @@ def leave(site: SiteFile) -> None:
     if not (lock := claim(service_folder(site))):
         raise HippofedError(f"{site.name} is running. Stop `hippofed site start` first.")
     with lock:
-        _delete(site.work_dir, ("cache", "runs", *REMADE, *LOGS))
+        _delete(site.work_dir, ("cache", "runs", thinker.FILE, *REMADE, *LOGS))
         AuditLog(site.work_dir, site.name).append(event="all derived patient data was deleted")
 
 

@@ -52,7 +52,9 @@ def plan_findings(inspection: Inspection, plan: Plan, cost: Cost | None) -> list
     if objection := policy.objection(plan, policy.min_contributors + len(plan.external)):
         findings.append(Finding("problem", f"This site would refuse the plan: it {objection.explain(plan)}."))
     if cost and policy.privacy and cost.after > policy.privacy.epsilon:
-        findings.append(Finding("problem", f"That is beyond the {policy.privacy.epsilon:g} of `policy.privacy`."))
+        findings.append(
+            Finding("problem", f"The plan's cost is beyond the {policy.privacy.epsilon:g} of `policy.privacy`.")
+        )
     if cost and (
         unbounded := sorted({name for name in _names(inspection) if is_input(name, plan)} - {*catalogue(plan)})
     ):

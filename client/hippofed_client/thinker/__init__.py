@@ -5,6 +5,7 @@ from pathlib import Path
 
 from hippofed_client.cohorts import read_cohort
 from hippofed_client.cohorts.reports import COLUMNS
+from hippofed_client.cohorts.sheets import read_sheet
 from hippofed_client.site_file import SiteFile
 from hippofed_client.splits import split_of
 from hippofed_client.thinker.dialogue import think
@@ -57,6 +58,14 @@ def write_reports(site: SiteFile, plan: Plan, model: str, endpoint: str | None, 
         if done.fresh:
             _save(done.path, visits, reports)
     return done
+
+
+def forget(work_dir: Path, subject: str) -> None:
+    """Delete the reports that were written about one person."""
+    if (path := work_dir / FILE).exists():
+        sheet = read_sheet(path)
+        kept = [row for _, row in sheet.rows if row[sheet.find("subject")].casefold() != as_text(subject).casefold()]
+        write_atomically(path, to_csv([sheet.headers, *kept]))
 
 
 def _own_statistics(visits: list[Visit], site: SiteFile, plan: Plan) -> Statistics:
