@@ -73,6 +73,8 @@ class TeacherStage(Stage):
                 reference(model, example, items, assessment.diagnosis, random).links
                 for (example, random), items, assessment in zip(batch, reading.evidence, assessments, strict=True)
             ]
+            if training:  # a site's next report will have words that these lack
+                links = [{_padded(s, d.random): f for s, f in own.items()} for own, d in zip(links, batch, strict=True)]
             terms["links"] = self.links * link_losses(model, links, reading.evidence)
         if self.masks:
             terms["masks"] = self.masks * mask_losses(model, reading, batch, training=training)
