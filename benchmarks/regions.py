@@ -2,7 +2,7 @@
 
 Dice is taken on each label map's own grid, for each side, and averaged. Our time is the whole command's work, from the
 raw head to its files. ANTs is handed the head already stripped and corrected, and is timed only for SyN, at its
-defaults, and for carrying the atlas over. None of these heads was used to choose the settings of the deformation.
+defaults, and for carrying the atlas over.
 """
 
 import time
