@@ -257,7 +257,7 @@ def _launch(folder: Path, action: str, detach: bool, **arguments: Any) -> None:
 
     results = Path(outcome["folder"], "results.json")
     show_results(json.loads(results.read_bytes()))
-    print(f"All figures are in {results}")
+    print(f"All figures are in {results.with_name('report.html')} and {results}")
 
 
 def _follow(folder: Path) -> dict[str, Any]:

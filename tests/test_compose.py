@@ -19,7 +19,7 @@ from tests.helpers import COMMAND, brief_plan, command
 COMPOSE = Path(__file__).parents[1] / "compose"
 SETTINGS = {
     "HIPPOFED_HOST": "127.0.0.1",
-    "HIPPOFED_PEOPLE": "45",
+    "HIPPOFED_PEOPLE": "150",  # enough to validate on for the loss to be released
     "HIPPOFED_SITE_DATA": "/data",
     "HIPPOFED_INVITATION": "/invitation.json",
     "GRAFANA_PASSWORD": "password",

@@ -56,9 +56,9 @@ def _case(
             if model.statistics.answers
             else "No diagnosis: the model's training people had fewer than two diagnoses among them.",
         ]
-    flagged = (
-        s.text for s, supported in zip(verdict.report.statements, verdict.supported, strict=True) if not supported
-    )
+    delivered = {sentence.text for sentence in sentences}  # the verifier also fails a mere repeat
+    judged = zip(verdict.report.statements, verdict.supported, strict=True)
+    flagged = (statement.text for statement, supported in judged if not supported and statement.text not in delivered)
     unsupported = [textwrap.shorten(text, MAX_FLAGGED_LENGTH) for text in dict.fromkeys(flagged)][:MAX_FLAGGED]
     return Case(
         recipe="emad",
