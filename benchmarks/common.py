@@ -4,6 +4,7 @@ import argparse
 import json
 import logging
 import os
+import resource
 import sys
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -31,6 +32,11 @@ def scratch() -> Iterator[Path]:
     logging.getLogger("hippofed").setLevel(logging.INFO)
     with tempfile.TemporaryDirectory(prefix="hippofed-") as folder:
         yield Path(folder)
+
+
+def peak_gib(who: int = resource.RUSAGE_CHILDREN) -> float:
+    """The most memory that any finished child has held or, with RUSAGE_SELF, this process."""
+    return resource.getrusage(who).ru_maxrss / (2**30 if sys.platform == "darwin" else 2**20)
 
 
 def print_table(title: str, headings: Sequence[str], rows: Sequence[Sequence[object]]) -> None:

@@ -17,6 +17,8 @@ from types import SimpleNamespace
 import numpy as np
 import torch
 
+from benchmarks.common import peak_gib
+
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 RANK, PROMPT, COMPLETION = 8, 256, 128
 SFT_BATCH, PROMPTS, GROUP, KL = 8, 2, 4, 0.1
@@ -39,8 +41,9 @@ def lengths(step: int) -> list[int]:
     return np.random.default_rng(step).integers(shortest, COMPLETION + 1, PROMPTS * GROUP).tolist()
 
 
-def peak_gib() -> float:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**30 if sys.platform == "darwin" else 2**20)
+def measured(began: float, tokens: int) -> dict[str, float]:
+    """Describe a step that has just ended."""
+    return {"seconds": time.perf_counter() - began, "tokens": tokens, "peak_gib": peak_gib(resource.RUSAGE_SELF)}
 
 
 def side_by_side(work: str) -> tuple[list[dict], list[dict]]:
@@ -131,7 +134,7 @@ def our_steps(work: str) -> Iterator[dict]:
         ]
         began = time.perf_counter()
         training.train(stage, people, plan, "site", step + 1)
-        yield {"seconds": time.perf_counter() - began, "tokens": stage.tokens, "peak_gib": peak_gib()}
+        yield measured(began, stage.tokens)
 
 
 if __name__ == "__main__":

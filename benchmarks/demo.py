@@ -1,14 +1,13 @@
 """`hippofed demo` as a user runs it: time, peak memory and quality, beside MMSE alone. The data are synthetic."""
 
 import json
-import resource
 import subprocess
 import sys
 import time
 
 from sklearn.metrics import roc_auc_score
 
-from benchmarks.common import print_figures, print_table, scratch
+from benchmarks.common import peak_gib, print_figures, print_table, scratch
 from hippofed_client.cohorts import read_cohort
 from hippofed_client.site_file import load_site_file
 from hippofed_client.splits import split_of
@@ -22,10 +21,9 @@ def main() -> None:
         results = json.loads((folder / "results.json").read_text())
         cohorts = [read_cohort(load_site_file(site)).visits for site in folder.glob("sites/*/site.yaml")]
     tested = [v for visits in cohorts for v in visits if split_of(v.subject, 0) == "test" and "mmse" in v.values]
-    peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
     figures = {
         "seconds": seconds,
-        "peak_gib": peak / (2**30 if sys.platform == "darwin" else 2**20),
+        "peak_gib": peak_gib(),
         "auc": results["test"]["all"]["cn_vs_impaired"]["auc"],
         "mmse_auc": float(roc_auc_score([v.diagnosis != "CN" for v in tested], [-v.values["mmse"] for v in tested])),
         **results["reports"],

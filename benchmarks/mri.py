@@ -5,7 +5,6 @@ are scored alike, on the grid of mni.nii.gz: the Dice of the brain with the temp
 the template's brain. Memory is that of the whole command, run afresh.
 """
 
-import resource
 import subprocess
 import sys
 import time
@@ -17,7 +16,7 @@ import torch
 from deepbet import BrainExtraction
 
 from benchmarks.ants_peer import carried, load_ants, reference_pipeline, to_ants
-from benchmarks.common import print_figures, print_table, public_data, scratch
+from benchmarks.common import peak_gib, print_figures, print_table, public_data, scratch
 from hippofed_client.mri.batch import prepare_scans
 from hippofed_client.mri.cache import ScanCache
 from hippofed_client.mri.quality import standard_template, z_scores
@@ -52,7 +51,7 @@ def main() -> None:
         command = [sys.executable, "-m", "hippofed", "mri", *heads, "--out", folder / "cold", "--device", "cpu"]
         subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
         cold = time.perf_counter() - start
-        peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / (1 << (30 if sys.platform == "darwin" else 20))
+        peak = peak_gib()
         timed([public_data(f"heads/{WARM_UP}")], folder / "warm-up", ScanSettings())
         seconds, folders = timed(heads, folder / "out", ScanSettings())
         ours = [score(read_volume(f / "mni.nii.gz").data, read_volume(f / "mask.nii.gz").data > 0) for f in folders]

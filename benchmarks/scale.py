@@ -4,14 +4,13 @@ Each run has one round of PT, two of SFT and one of RFT, and then the test and t
 """
 
 import json
-import resource
 import subprocess
 import sys
 import time
 from pathlib import Path
 from statistics import fmean
 
-from benchmarks.common import print_figures, print_table, scratch
+from benchmarks.common import peak_gib, print_figures, print_table, scratch
 from benchmarks.emad_sites import synthetic_visits, table_site
 from hippofed_client.records import visits_csv
 from hippofed_server.report.run import Run
@@ -31,8 +30,7 @@ def simulate(folder: Path, sites: int) -> tuple[int, float, float, float]:
     subprocess.run([sys.executable, "-m", "hippofed", "simulate", *arguments], check=True, stdout=subprocess.DEVNULL)
     seconds, rounds = time.monotonic() - began, Run.of(RunStore.open(folder / "run")).history["sft"]
     assert all(len(record.sites) == sites for record in rounds)
-    peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / (2**30 if sys.platform == "darwin" else 2**20)
-    return sites, fmean(record.seconds for record in rounds), seconds, peak
+    return sites, fmean(record.seconds for record in rounds), seconds, peak_gib()
 
 
 def main() -> None:

@@ -30,8 +30,7 @@ class Clock(TrainerCallback):
         self.began = time.perf_counter()
 
     def on_step_end(self, *_, **__) -> None:
-        seconds = time.perf_counter() - self.began
-        self.steps.append({"seconds": seconds, "tokens": self.tokens, "peak_gib": work.peak_gib()})
+        self.steps.append(work.measured(self.began, self.tokens))
 
 
 def grpo(model, tokeniser, clock: Clock, settings: dict) -> GRPOTrainer:

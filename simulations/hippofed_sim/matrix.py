@@ -74,11 +74,8 @@ def side_by_side(
     entries = {}
     for column, (name, key) in enumerate(keys.items()):
         each = {n: [float(f[n]) for _, row in merged if n in (f := row[column].finding.figures)] for n in figures}
-        gaps = {
-            n: _gap([(f"{site}/{row[0].person}", row[0], row[column]) for site, row in merged], n)
-            for n in figures
-            if column
-        }
+        pairs = [(named.person, row[0], row[column]) for named, (_, row) in zip(outcomes, merged, strict=True)]
+        gaps = {n: _gap(pairs, n) for n in figures} if column else {}
         entries[name] = Entry(
             tasks=_brief(scores[key]),
             figures={n: fmean(v) for n, v in each.items() if v},

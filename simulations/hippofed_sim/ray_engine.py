@@ -73,7 +73,7 @@ def on_ray(sites: Sequence[Joined], cores: int) -> Iterator[list[Dispatch]]:
 @contextmanager
 def _started(folder: Path, cores: int) -> Iterator[Any]:
     """A Ray of our own listens on loopback alone, and only to the holder of a fresh token."""
-    before, cluster = dict(os.environ), os.environ.get("RAY_ADDRESS")
+    home, cluster = os.environ.get("HOME", ""), os.environ.get("RAY_ADDRESS")
     options: dict[str, Any] = {"log_to_driver": False, "logging_level": "ERROR"}
     if not cluster:
         os.environ.update(RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=_token())
@@ -89,7 +89,7 @@ def _started(folder: Path, cores: int) -> Iterator[Any]:
         try:
             ray.init(cluster or "local", **options)
         finally:
-            os.environ["HOME"] = before.get("HOME", "")
+            os.environ["HOME"] = home
         yield ray
     except ConnectionError as error:
         raise HippofedError(f"Ray cannot be reached ({error}). Check RAY_ADDRESS.") from None

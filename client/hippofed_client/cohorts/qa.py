@@ -23,8 +23,9 @@ PUBMED_TEST = "test_ground_truth.json"
 def read_questions(site: SiteFile) -> Records:
     """Read a JSON or JSON Lines file, or every one that lies directly in a folder."""
     folder = site.data if site.data.is_dir() else site.data.parent
-    listed = sorted(file for file in folder.iterdir() if file.suffix.lower() in (".json", ".jsonl"))
-    files = listed if site.data.is_dir() else [site.data]
+    files = [site.data]
+    if site.data.is_dir():
+        files = sorted(file for file in folder.iterdir() if file.suffix.lower() in (".json", ".jsonl"))
     images = _index(site.scan_folder or folder)
     records = Records()
     for file in (file for file in files if file.name != PUBMED_TEST):

@@ -64,7 +64,8 @@ def forget(work_dir: Path, subject: str) -> None:
     """Delete the reports that were written about one person."""
     if (path := work_dir / FILE).exists():
         sheet = read_sheet(path)
-        kept = [row for _, row in sheet.rows if row[sheet.find("subject")].casefold() != as_text(subject).casefold()]
+        column, theirs = sheet.find("subject"), as_text(subject).casefold()
+        kept = [row for _, row in sheet.rows if row[column].casefold() != theirs]
         write_atomically(path, to_csv([sheet.headers, *kept]))
 
 

@@ -25,7 +25,8 @@ MAX_FLAGGED, MAX_FLAGGED_LENGTH = 10, 300
 @torch.no_grad()
 def deliver(model: Emad, examples: Sequence[Example], notes: Sequence[list[str]], outlined: list[str]) -> list[Case]:
     reading = model.read(examples)
-    written = zip(assess(model, reading), write_reports(model, reading), notes, strict=True)
+    chances = model.log_probabilities(reading).exp().tolist()
+    written = zip(assess(model, reading), chances, write_reports(model, reading), notes, strict=True)
     return [_case(model, reading, row, *parts, outlined) for row, parts in enumerate(written)]
 
 
@@ -34,6 +35,7 @@ def _case(
     reading: Reading,
     row: int,
     assessment: Assessment,
+    chances: list[float],
     verdict: Verdict,
     notes: list[str],
     outlined: list[str],
@@ -44,9 +46,7 @@ def _case(
         GroundedSentence(text, fields, list(dict.fromkeys(r for f in fields for r in regions_of[f])), repaired)
         for text, fields, repaired in _repair(model, verdict, assessment)
     ]
-    probabilities = dict(
-        zip(model.statistics.answers, model.log_probabilities(reading)[row].exp().tolist(), strict=False)
-    )
+    probabilities = dict(zip(model.statistics.answers, chances, strict=False))
     if assessment.diagnosis == UNDETERMINED:
         probabilities = {}
         notes = [
