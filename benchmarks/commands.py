@@ -1,6 +1,6 @@
-"""How long the commands take, start-up included, on a table and on one ten times its size; and `diagnose` with `small`.
+"""How long the commands take, start-up included, on a table and on one ten times its size; and those that need `small`.
 
-The demo, `mri` and the commands of a deployment have benchmarks of their own.
+The demo, `mri` and the services (`benchmarks.services`) have benchmarks of their own.
 """
 
 import json
@@ -12,9 +12,13 @@ from statistics import median
 
 import hippofed
 from benchmarks.common import print_table, public_data, run_parts
-from benchmarks.emad_sites import synthetic_visits
+from benchmarks.emad_sites import plain_sites, synthetic_visits
+from benchmarks.stand_in_writer import stand_in_writer
+from hippofed_client import thinker
 from hippofed_client.records import visits_csv
+from hippofed_client.site_file import load_site_file
 from hippofed_model.files import write_atomically
+from hippofed_model.plans import load_plan
 from hippofed_sim.synthetic.cohorts import PATIENT, write_site
 from hippofed_sim.synthetic.people import COHORTS
 
@@ -25,15 +29,19 @@ COMMANDS = (
     "site visits site/site.yaml",
     "site check site/site.yaml --plan plan.yaml",
     "simulate plan.yaml --site site/site.yaml --split 3 --out run",
+    "compare plan.yaml --site site/site.yaml --split 3 --seeds 1 --only pooled --out compared",
     "evaluate run --site site/site.yaml",
     "report run",
     "export run --out model",
     "diagnose model --clinical patient.yaml --html case.html",
     "diagnose model --clinical visits.csv",
+    "site write-reports site/site.yaml --model stand-in --endpoint {endpoint}",
     "site audit site/site.yaml",
     "site withdraw site/site.yaml {person}",
     "site leave site/site.yaml --yes",
+    "synthesise synthetic --people {tenth}",
 )
+WRITER, WRITER_SECONDS = "HuggingFaceTB/SmolLM2-135M-Instruct", 0.01
 
 
 def timed(command: str, folder: Path) -> float:
@@ -51,7 +59,9 @@ def tables(folder: Path) -> dict[str, float]:
         texts["patient.yaml"] = "age: 76\nmmse: 22\nfaq: 13"
         for name, text in texts.items():
             write_atomically(place / name, text)
-        columns.append([timed(command.format(person=visits[0].subject), place) for command in COMMANDS])
+        with stand_in_writer(WRITER_SECONDS) as (endpoint, _):
+            blanks = {"person": visits[0].subject, "endpoint": endpoint, "tenth": people // 10}
+            columns.append([timed(command.format(**blanks), place) for command in COMMANDS])
     rows = list(zip(COMMANDS, *columns, strict=True))
     usage = median(timed("--help", folder) for _ in range(5))
     rows += [("--help", usage, ""), *((c, timed(c, folder), "") for c in ("plan init new.yaml", "plan check new.yaml"))]
@@ -76,5 +86,25 @@ def small(folder: Path) -> dict[str, float]:
     return {"warm_diagnose_seconds": median(seconds[1:]), "cold_diagnose_seconds": cold}
 
 
+def bundles(folder: Path) -> dict[str, float]:
+    """The models are downloaded already, and the wheels are left out: either would time the network."""
+    seconds = {}
+    for preset in ("tiny", "small"):
+        timed(f"plan init {preset}.yaml --preset {preset}", folder)
+        seconds[f"bundle_{preset}_seconds"] = timed(f"bundle {preset}.yaml --no-wheels --out bundle-{preset}", folder)
+    return seconds
+
+
+def local_writer(folder: Path) -> dict[str, float]:
+    """So small a model seldom keeps to the layout, so nearly every visit takes all four turns."""
+    site = load_site_file(plain_sites(folder / "writer", 100, 7)[0])
+    seconds = {}
+    for visits in (1, 8):
+        began = time.perf_counter()
+        thinker.write_reports(site, load_plan(), WRITER, None, visits)
+        seconds[f"writer_{visits}_seconds"] = time.perf_counter() - began
+    return seconds
+
+
 if __name__ == "__main__":
-    run_parts(__doc__, {"tables": tables, "small": small})
+    run_parts(__doc__, {part.__name__: part for part in (tables, small, bundles, local_writer)})

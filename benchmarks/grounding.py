@@ -31,7 +31,8 @@ def masks_plan(rounds: int, local_steps: int, channels: int) -> dict[str, Any]:
     return {"networks": {"mask_channels": channels}, "stages": stages}
 
 
-MASKS = masks_plan(60, 25, 32)
+CROPS, HEADS = masks_plan(60, 25, 32), masks_plan(110, 25, 32)
+"""A head has ten regions to learn, and a crop two."""
 WRITER = {"pt": SKIP, "sft": {"rounds": 10, "weights": {"links": 0, "masks": 0}}, "rft": SKIP}
 TEACHER = {"rounds": 10, "batch_size": 8, "weights": {"masks": 0}}
 DISTIL = {"rounds": 4, "local_steps": 5, "weights": {"masks": 0}}
@@ -97,12 +98,12 @@ def score_links(folder: Path, sites: Sequence[Path]) -> dict[str, dict[str, floa
 
 
 def msd(folder: Path) -> dict[str, float]:
-    found, _ = score_masks("MSD hippocampus crops", MASKS, msd_site(folder))
+    found, _ = score_masks("MSD hippocampus crops", CROPS, msd_site(folder))
     return {f"msd_{part}dice": found[f"dice_{part}hippocampus"] for part in ("", "anterior_", "posterior_")}
 
 
 def ixi(folder: Path) -> dict[str, float]:
-    found, mean_mask = score_masks("IXI heads, in template space", MASKS, ixi_site(folder))
+    found, mean_mask = score_masks("IXI heads, in template space", HEADS, ixi_site(folder))
     return {"ixi_dice": found["dice_hippocampus"], "ixi_baseline_dice": mean_mask["dice_hippocampus"]}
 
 

@@ -1,14 +1,12 @@
 """Model-written reference reports, from an endpoint on loopback and from a local model."""
 
 import json
-import re
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
 
 import hippofed
+from benchmarks.stand_in_writer import stand_in_writer
 from hippofed_client import erasure, thinker
 from hippofed_client.site_file import load_site_file
 from hippofed_model.plans import load_plan
@@ -18,26 +16,8 @@ from tests.helpers import brief_plan, command, invented_rows, parse_csv, write_s
 
 @pytest.fixture
 def endpoint():
-    """Answers CN until it is told the label, and invents a number each time. Returns its address and its requests."""
-    requests = []
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            requests.append(messages := json.loads(self.rfile.read(int(self.headers["Content-Length"])))["messages"])
-            told = re.search(r"clinicians' diagnosis is (\w+)", messages[-1]["content"])
-            mmse = re.search(r"MMSE\D+(\d+)", messages[0]["content"])[1]
-            text = f"Reasoning: MMSE of {mmse} was found. FAQ of 99 was found.\nDiagnosis: {told[1] if told else 'CN'}"
-            self.send_response(200)
-            self.end_headers()
-            self.wfile.write(json.dumps({"choices": [{"message": {"content": f"{text}\nConfidence: Low"}}]}).encode())
-
-        def log_message(self, *_):
-            pass
-
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}/v1", requests
-        server.shutdown()
+    with stand_in_writer() as opened:
+        yield opened
 
 
 def test_two_refinements_then_the_label_each_audited_and_the_reports_are_marked(tmp_path, endpoint):

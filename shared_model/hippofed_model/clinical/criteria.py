@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from hippofed_model.clinical.evidence import Evidence
 from hippofed_model.clinical.measures import Kind
 from hippofed_model.visit import UNDETERMINED
 
@@ -24,6 +25,10 @@ def support(findings: Iterable[tuple[Kind, str]], diagnosis: str) -> float:
     if cognition_impaired and (diagnosis == "Impaired" or independence_lost is False):
         return ENTAILED
     return WEAK
+
+
+def record_support(evidence: Iterable[Evidence], diagnosis: str) -> float:
+    return support(((item.kind, item.status) for item in evidence), diagnosis)
 
 
 def _any_impaired(findings: list[tuple[Kind, str]], kind: Kind) -> bool | None:

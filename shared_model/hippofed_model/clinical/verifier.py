@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from hippofed_model.clinical.criteria import CONTRADICTED, ENTAILED, support
+from hippofed_model.clinical.criteria import CONTRADICTED, ENTAILED, record_support, support
 from hippofed_model.clinical.evidence import Evidence
 from hippofed_model.clinical.measures import measure
 from hippofed_model.clinical.parser import ParsedReport, Statement, parse
@@ -36,9 +36,8 @@ class Verdict:
     @property
     def guideline_consistent(self) -> bool:
         """Every statement holds, one concludes, and the record's findings do not rule the diagnosis out."""
-        findings = ((item.kind, item.status) for item in self.evidence)
         diagnosis = self.report.diagnosis
-        return diagnosis is not None and self.sound and support(findings, diagnosis) > CONTRADICTED
+        return diagnosis is not None and self.sound and record_support(self.evidence, diagnosis) > CONTRADICTED
 
     @property
     def sound(self) -> bool:
@@ -108,5 +107,5 @@ def _conclusion_holds(statement: Statement, diagnosis: str | None, evidence: Seq
     """A conclusion names the diagnosis alone, and claims support only where the criteria give it."""
     if diagnosis is None or statement.diagnoses != {diagnosis} or statement.statuses or statement.domains:
         return False
-    entailed = support(((item.kind, item.status) for item in evidence), diagnosis) == ENTAILED
+    entailed = record_support(evidence, diagnosis) == ENTAILED
     return diagnosis == "Undetermined" or statement.hedged != entailed

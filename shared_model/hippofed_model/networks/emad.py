@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from hippofed_model.clinical.anatomy import MEDIAL_TEMPORAL, MEDIAL_TEMPORAL_BOX, OUTLINED
+from hippofed_model.clinical.criteria import ENTAILED, record_support
 from hippofed_model.clinical.evidence import Evidence
 from hippofed_model.clinical.remarks import remarks
 from hippofed_model.clinical.writer import Assessment
@@ -27,7 +28,8 @@ from hippofed_model.plans.emad import EmadPlan
 from hippofed_model.presets import PRESETS
 from hippofed_model.protocol import ModelSpec
 
-QUESTION = "\nAssessment: {}, {} confidence.\n"
+QUESTION = "\nAssessment: {}, {} confidence, criteria {}.\n"
+MET, UNMET = "met", "unmet"
 NO_EVIDENCE = "none"
 SLICE_PIXELS = 224
 Box = tuple[slice, ...]
@@ -86,9 +88,7 @@ class Emad(Reader):
             reading.scan.top, reading.has_scan_B, encoded.top_BED, values_BE, encoded.real_BE
         )
         texts = [
-            self.decoder.tokeniser.encode(
-                "".join(map(_in_prompt, items)) + QUESTION.format(assessment.diagnosis, assessment.confidence)
-            )
+            self.decoder.tokeniser.encode("".join(map(_in_prompt, items)) + _question(items, assessment))
             for items, assessment in zip(reading.evidence, assessments, strict=True)
         ]
         text_BTD = self.decoder.embed(pad(texts, self.device)[0])
@@ -170,6 +170,12 @@ def box_groups(regions: Sequence[str]) -> list[list[str]]:
     """Group the regions that are sought in the same box: the medial temporal lobes, and then the rest."""
     groups = ([region for region in regions if (region in MEDIAL_TEMPORAL) == inside] for inside in (True, False))
     return [group for group in groups if group]
+
+
+def _question(evidence: Sequence[Evidence], assessment: Assessment) -> str:
+    """The criteria are applied by rule, like each measure's cut-off. Left to a small decoder, one in ten goes wrong."""
+    met = record_support(evidence, assessment.diagnosis) == ENTAILED
+    return QUESTION.format(assessment.diagnosis, assessment.confidence, MET if met else UNMET)
 
 
 def _in_prompt(item: Evidence) -> str:

@@ -16,7 +16,7 @@ from hippofed_model.finding import MAIN, Finding, Prediction
 from hippofed_model.metrics.ranking import RANKINGS
 from hippofed_model.metrics.reports import FIGURES as REPORT_FIGURES
 from hippofed_model.metrics.reports import report_figures
-from hippofed_model.networks.emad import NO_EVIDENCE, QUESTION, Emad
+from hippofed_model.networks.emad import MET, NO_EVIDENCE, QUESTION, UNMET, Emad
 from hippofed_model.networks.tokens import vocabulary_of
 from hippofed_model.plans.emad import EmadPlan
 from hippofed_model.protocol import ModelSpec
@@ -91,7 +91,7 @@ class EmadRecipe(Recipe):
                 *(*OUTLINED.values(), *GROUPS.values(), *writer.OPENINGS),
                 *(f"{name} {name[0].upper()}{name[1:]}" for names in OTHER_NAMES.values() for name in names),
                 *(*writer.PREDICATES, writer.BACKGROUND, writer.CONCLUSION, writer.LAYOUT),
-                *(*writer.CONFIDENCE, *CLASSES, UNDETERMINED, QUESTION, NO_EVIDENCE, "male female M F of"),
+                *(*writer.CONFIDENCE, *CLASSES, UNDETERMINED, QUESTION, MET, UNMET, NO_EVIDENCE, "male female M F of"),
             ],
             writer.stock_phrases(),
         )
