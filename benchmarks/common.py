@@ -50,10 +50,10 @@ def print_figures(**figures: object) -> None:
     print(json.dumps({name: round(value, 4) if isinstance(value, float) else value for name, value in figures.items()}))
 
 
-def run_parts(description: str, parts: Mapping[str, Callable[[Path], dict]]) -> None:
-    """Run the parts that the command line names, or all, each in one shared folder. Print their figures together."""
+def run_parts(description: str, parts: Mapping[str, Callable[[Path], dict]], usual: Sequence[str] = ()) -> None:
+    """Run the parts that the command line names, or else the `usual` or all, in one folder. Print their figures."""
     parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("parts", nargs="*", default=list(parts), help=", ".join(parts))
+    parser.add_argument("parts", nargs="*", default=list(usual or parts), help=", ".join(parts))
     parser.add_argument("--keep", type=Path, metavar="DIR", help="where to keep the runs, and find finished ones")
     arguments = parser.parse_args()
     if unknown := set(arguments.parts) - set(parts):

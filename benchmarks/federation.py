@@ -1,18 +1,18 @@
 """EMAD federated against pooled, local-only and one-modality training, through `compare`, over five seeds.
 
 AUC rests on the diagnosis heads alone, so by default SFT leaves out the report and grounding terms and there is no
-RFT, which makes the 60 runs ten times cheaper. `--reports` trains the whole default plan.
+RFT, which makes the 60 runs ten times cheaper. The part `with_reports` trains the whole default plan.
 """
 
-import argparse
 import csv
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 
 import numpy as np
 
 import hippofed
-from benchmarks.common import print_figures, print_table, public_data, scratch
+from benchmarks.common import print_table, public_data, run_parts
 from benchmarks.real_tables import baseline_auc
 from hippofed_client.site_init import init_site
 from hippofed_model.spreadsheets import to_csv
@@ -52,23 +52,16 @@ def one_modality(plan: dict, sites: list[Path], out: Path, **inputs: list[str]) 
     return fmean(results["test"]["all"]["three_way"]["auc"] for results in runs)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, nargs="?", help="where to keep the runs, and find finished ones")
-    parser.add_argument("--reports", action="store_true", help="train reports and grounding too")
-    arguments = parser.parse_args()
-    plan = {} if arguments.reports else DIAGNOSIS_ONLY
+def measure(plan: dict, folder: Path) -> dict[str, float]:
     with public_data("tables/craig_schapiro_csf.csv").open() as file:
         header, *rows = csv.reader(file)
-    with scratch() as temporary:
-        folder = arguments.folder or temporary
-        real = compared(plan, dealt_unevenly(folder, header, rows), folder / "real", "cn_vs_impaired")
-        whole = table_site(folder / "csf", [header, *rows])
-        real["regression"] = fmean(baseline_auc(whole, None, seed) for seed in range(SEEDS))
-        sites = write_sites(folder / "sites", 900, 0)
-        synthetic = compared(plan, sites, folder / "synthetic", "three_way")
-        synthetic["table"] = one_modality(plan, sites, folder / "table", exclude=["scan"])
-        synthetic["scan"] = one_modality(plan, sites, folder / "scan", inputs=["scan"])
+    real = compared(plan, dealt_unevenly(folder, header, rows), folder / "real", "cn_vs_impaired")
+    whole = table_site(folder / "csf", [header, *rows])
+    real["regression"] = fmean(baseline_auc(whole, None, seed) for seed in range(SEEDS))
+    sites = write_sites(folder / "sites", 900, 0)
+    synthetic = compared(plan, sites, folder / "synthetic", "three_way")
+    synthetic["table"] = one_modality(plan, sites, folder / "table", exclude=["scan"])
+    synthetic["scan"] = one_modality(plan, sites, folder / "scan", inputs=["scan"])
     names = {
         "federated": "Federated",
         "pooled": "Pooled, as many examples",
@@ -79,13 +72,14 @@ def main() -> None:
     }
     rows = [(title, synthetic.get(name, ""), real.get(name, "")) for name, title in names.items()]
     print_table(f"Mean test AUC over {SEEDS} seeds", ("Model", "Synthetic, three-way", "Real CSF table"), rows)
-    print_figures(
-        pooled_gap=max(found["pooled"] - found["federated"] for found in (synthetic, real)),
-        local_gain=min(found["federated"] - found["local"] for found in (synthetic, real)),
-        baseline_gap=real["regression"] - real["federated"],
-        fusion_gain=synthetic["federated"] - max(synthetic["table"], synthetic["scan"]),
-    )
+    return {
+        "pooled_gap": max(found["pooled"] - found["federated"] for found in (synthetic, real)),
+        "local_gain": min(found["federated"] - found["local"] for found in (synthetic, real)),
+        "baseline_gap": real["regression"] - real["federated"],
+        "fusion_gain": synthetic["federated"] - max(synthetic["table"], synthetic["scan"]),
+    }
 
 
 if __name__ == "__main__":
-    main()
+    parts = {"diagnosis": partial(measure, DIAGNOSIS_ONLY), "with_reports": lambda f: measure({}, f / "reports")}
+    run_parts(__doc__, parts, usual=["diagnosis"])

@@ -39,7 +39,7 @@ def __getattr__(name: str) -> type:
         def test(self, examples):
             return [Finding() for _ in examples]
 
-        def deliver(self, example, notes):
+        def deliver(self, examples):
             raise NotImplementedError
 
     return IdleRecipe

@@ -25,7 +25,7 @@ def test_two_refinements_then_the_label_each_audited_and_the_reports_are_marked(
     site = write_site(tmp_path / "a", invented_rows(60, prefix="CANARY-"))
     done = command("site", "write-reports", site, "--model", "stand-in", "--endpoint", address, "--limit", 3)
     assert "3 new (2 needed the true label)" in done.stdout
-    assert [len(messages) for messages in requests] == [1, 3, 5, 1, 3, 5, 7, 1, 3, 5, 7]
+    assert [len(messages) for messages in requests] == [1, 1, 1, 3, 3, 3, 5, 5, 5, 7, 7]
     assert "CANARY" not in json.dumps(requests) and "2019" not in json.dumps(requests)
     assert command("site", "audit", site).stdout.count("to stand-in on 127.0.0.1") == len(requests)
 
@@ -43,7 +43,7 @@ def test_two_refinements_then_the_label_each_audited_and_the_reports_are_marked(
     [("https://other.invalid/v1", "does not list"), ("http://listed.invalid", "only over https"), ("x", "such as")],
 )
 def test_an_endpoint_beyond_the_policy_is_refused_before_any_call(tmp_path, monkeypatch, address, cause):
-    monkeypatch.setattr("httpx.stream", lambda *_, **__: pytest.fail("a request was made"))
+    monkeypatch.setattr("httpx.Client", lambda *_, **__: pytest.fail("a request was made"))
     site = load_site_file(write_site(tmp_path / "a", invented_rows(30), policy={"writer_hosts": ["listed.invalid"]}))
     with pytest.raises(hippofed.HippofedError, match=cause):
         thinker.write_reports(site, load_plan(), "any", address, 1)

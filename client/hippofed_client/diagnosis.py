@@ -50,7 +50,7 @@ def diagnose(
     written = read_yaml(clinical) if isinstance(clinical, Path) else clinical
     recipe = load_model(run, resolve_device(device))
     if "question" in written:
-        return recipe.deliver(ask(written, scan, recipe.spec, clinical if isinstance(clinical, Path) else None), [])
+        return recipe.deliver([ask(written, scan, recipe.spec, clinical if isinstance(clinical, Path) else None)])[0]
     statistics = recipe.spec.statistics
     visit = _read_patient(written, statistics, clinical if isinstance(clinical, Path) else "The patient")
     if scan is None and visit.scan:
@@ -83,8 +83,11 @@ def patient_of(recipe: Recipe, visit: Visit, scans: ScanSettings, device: str) -
 
 
 def cases_of(recipe: Recipe, patients: Sequence[Patient]) -> list[Case]:
-    cases = recipe.deliver_all([p.example for p in patients], [p.notes for p in patients]) if patients else []
-    return [replace(case, image=patient.image) for case, patient in zip(cases, patients, strict=True)]
+    cases = recipe.deliver([patient.example for patient in patients]) if patients else []
+    return [
+        replace(case, notes=[*patient.notes, *case.notes], image=patient.image)
+        for case, patient in zip(cases, patients, strict=True)
+    ]
 
 
 def _read_patient(written: Mapping[str, Any], statistics: Statistics, source: object) -> Visit:

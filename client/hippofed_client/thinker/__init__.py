@@ -1,5 +1,6 @@
 """Reference reports from a language model of the site's choosing. Nothing here runs unless the site's admin asks."""
 
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,7 +9,7 @@ from hippofed_client.cohorts.reports import COLUMNS
 from hippofed_client.cohorts.sheets import read_sheet
 from hippofed_client.site_file import SiteFile
 from hippofed_client.splits import split_of
-from hippofed_client.thinker.dialogue import think
+from hippofed_client.thinker.dialogue import Dialogue, think
 from hippofed_client.thinker.models import open_thinker
 from hippofed_model.clinical.evidence import describe
 from hippofed_model.clinical.remarks import remarks
@@ -21,7 +22,8 @@ from hippofed_model.statistics import PASSES, Inventory, Statistics, gather, is_
 from hippofed_model.visit import Visit
 
 FILE = "model-reports.csv"
-SAVE_EVERY = 10
+TOGETHER = 8
+SAVE_SECONDS = 30
 
 
 @dataclass
@@ -44,16 +46,24 @@ def write_reports(site: SiteFile, plan: Plan, model: str, endpoint: str | None, 
     ask = open_thinker(site, model, endpoint)
     reports = [(visit.report, visit.report_model) for visit in visits]
     described = ((place, describe(visit, statistics)) for place, visit in enumerate(visits) if visit.diagnosis)
-    waiting = [(place, evidence) for place, evidence in described if evidence and not visits[place].report]
-    done.kept = sum(bool(visit.report) for visit in visits)
+    waiting = [
+        (place, Dialogue(evidence + remarks(visits[place], evidence, statistics), visits[place].diagnosis or ""))
+        for place, evidence in described
+        if evidence and not visits[place].report
+    ][:limit]
+    done.kept, saved_at = sum(bool(visit.report) for visit in visits), time.monotonic()
     try:
-        for place, evidence in track(waiting[:limit], f"{site.name}: writing reports"):
-            visit = visits[place]
-            report, told = think(ask, evidence + remarks(visit, evidence, statistics), visit.diagnosis or "")
-            reports[place] = (report, model)
-            done.fresh, done.failed, done.told = done.fresh + bool(report), done.failed + (not report), done.told + told
-            if report and done.fresh % SAVE_EVERY == 0:
+        for start in track(range(0, len(waiting), TOGETHER), f"{site.name}: writing batches of reports"):
+            batch = dict(waiting[start : start + TOGETHER])
+            think(ask, list(batch.values()))
+            for place, dialogue in batch.items():
+                reports[place] = (dialogue.report, model)
+                done.fresh += bool(dialogue.report)
+                done.failed += not dialogue.report
+                done.told += dialogue.told
+            if done.fresh and time.monotonic() - saved_at > SAVE_SECONDS:
                 _save(done.path, visits, reports)
+                saved_at = time.monotonic()
     finally:
         if done.fresh:
             _save(done.path, visits, reports)

@@ -1,6 +1,7 @@
 """Thinker and Validator (EMAD section 4.1): a first report, up to two refinements, and then the true label."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 
 from hippofed_client.cohorts.reports import MAX_LENGTH, MAX_SENTENCES
 from hippofed_model.clinical.evidence import Evidence
@@ -9,7 +10,7 @@ from hippofed_model.clinical.verifier import verify
 from hippofed_model.visit import CLASSES, compatible
 
 Messages = list[dict[str, str]]
-Ask = Callable[[Messages], str]
+Ask = Callable[[Sequence[Messages]], list[str]]
 
 REFINEMENTS = 2
 LAYOUT = """Answer in three parts and nothing else:
@@ -24,31 +25,56 @@ CRITERIA = (
 TRUE_LABEL = "The clinicians' diagnosis is {}. Write the report again with it, reasoning only from the findings."
 
 
-def think(ask: Ask, evidence: Sequence[Evidence], label: str) -> tuple[dict[str, list[str] | None], bool]:
-    """Return a report's sentences with their links, none if no answer was usable, and whether the label was given."""
-    messages = [{"role": "user", "content": TASK.format("\n".join(item.descriptor for item in evidence))}]
-    for attempt in range(REFINEMENTS + 2):
-        answer = ask(messages)
-        report = verify("".join(answer.replace("**", "").rpartition("Reasoning:")[1:]), evidence).report
-        right = report.diagnosis in CLASSES and compatible(report.diagnosis or "", label)
-        false = [statement for statement in report.statements if _is_false(statement, evidence)]
+@dataclass
+class Dialogue:
+    """One visit's exchange.
+
+    Attributes:
+        report: Its sentences with their links; empty until an answer is usable.
+        told: Whether that answer needed the true label.
+    """
+
+    evidence: Sequence[Evidence]
+    label: str
+    report: dict[str, list[str] | None] = field(default_factory=dict)
+    told: bool = False
+
+    def __post_init__(self) -> None:
+        findings = "\n".join(item.descriptor for item in self.evidence)
+        self.messages: Messages = [{"role": "user", "content": TASK.format(findings)}]
+
+    def hear(self, answer: str, attempt: int) -> None:
+        """Keep the answer's report, or say what is wrong with it."""
+        report = verify("".join(answer.replace("**", "").rpartition("Reasoning:")[1:]), self.evidence).report
+        right = report.diagnosis in CLASSES and compatible(report.diagnosis or "", self.label)
+        false = [statement for statement in report.statements if _is_false(statement, self.evidence)]
         if right and (not false or attempt >= REFINEMENTS):
-            measured = {item.field for item in evidence if item.kind != "remark"}
+            measured = {item.field for item in self.evidence if item.kind != "remark"}
             kept = [s for s in report.statements if s not in false and len(s.text) <= MAX_LENGTH][:MAX_SENTENCES]
-            return {s.text: [f for f in dict(s.cited) if f in measured] or None for s in kept}, attempt > REFINEMENTS
+            self.report = {s.text: [f for f in dict(s.cited) if f in measured] or None for s in kept}
+        if self.report:
+            self.told = attempt > REFINEMENTS
+            return
         advice = [f"The findings do not bear out: {statement.text}" for statement in false]
         if attempt == REFINEMENTS:
-            advice.append(TRUE_LABEL.format(label))
+            advice.append(TRUE_LABEL.format(self.label))
         elif report.diagnosis and not right:
             advice.append(CRITERIA)
         reply = {"role": "user", "content": "\n".join([*advice, LAYOUT])}
-        messages = [*messages, {"role": "assistant", "content": answer}, reply]
-    return {}, False
+        self.messages = [*self.messages, {"role": "assistant", "content": answer}, reply]
+
+
+def think(ask: Ask, dialogues: Sequence[Dialogue]) -> None:
+    """Take the dialogues' turns together, since a model answers several in little more time than one."""
+    for attempt in range(REFINEMENTS + 2):
+        if waiting := [dialogue for dialogue in dialogues if not dialogue.report]:
+            for dialogue, answer in zip(waiting, ask([dialogue.messages for dialogue in waiting]), strict=True):
+                dialogue.hear(answer, attempt)
 
 
 def _is_false(statement: Statement, evidence: Sequence[Evidence]) -> bool:
     """Free prose is more than the verifier can confirm, so only what it can refute counts against a sentence."""
     statuses = {item.field: item.status for item in evidence}
     rated = statement.statuses and not statement.negated
-    misrated = rated and any(statuses.get(field, "?") not in {"", *statement.statuses} for field, _ in statement.cited)
+    misrated = rated and any(statuses.get(name, "?") not in {"", *statement.statuses} for name, _ in statement.cited)
     return bool(misrated) or verify(statement.text, evidence).invented_numbers

@@ -4,8 +4,9 @@ import hashlib
 import json
 import os
 import ssl
+from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from multiprocessing.pool import ThreadPool
 
 import httpx
 
@@ -24,14 +25,15 @@ MAX_REPLY_BYTES = 1 << 20
 def open_thinker(site: SiteFile, model: str, endpoint: str | None) -> Ask:
     """Each call is in the site's audit log before it is made."""
     url = _permitted(endpoint, site) if endpoint else None
-    answer = partial(_post, url, model) if url else _local(model, site.device)
+    answer = _remote(url, model) if url else _local(model, site.device)
     audit = AuditLog(site.work_dir, site.name)
 
-    def ask(messages: Messages) -> str:
+    def ask(dialogues: Sequence[Messages]) -> list[str]:
         sent = f"one visit's findings, to {model} on {url.host if url else 'this machine'}"
-        digest = hashlib.sha256(json.dumps(messages).encode()).hexdigest()
-        audit.append(task={"kind": "write-report"}, reply={sent: True}, arrays={}, masked=False, sha256=digest)
-        return answer(messages)
+        for messages in dialogues:
+            digest = hashlib.sha256(json.dumps(messages).encode()).hexdigest()
+            audit.append(task={"kind": "write-report"}, reply={sent: True}, arrays={}, masked=False, sha256=digest)
+        return answer(dialogues)
 
     return ask
 
@@ -55,13 +57,27 @@ def _permitted(endpoint: str, site: SiteFile) -> httpx.URL:
     return url
 
 
-def _post(url: httpx.URL, model: str, messages: Messages) -> str:
+def _remote(url: httpx.URL, model: str) -> Ask:
     """No proxy or redirect is followed, since either would take the findings to a host that nobody listed."""
-    body = {"model": model, "messages": messages, "temperature": 0, "max_tokens": MAX_TOKENS}
     headers = {"Authorization": f"Bearer {key}"} if (key := os.environ.get(KEY_VARIABLE)) else {}
-    options: dict[str, Any] = {"timeout": MAX_SECONDS, "trust_env": False, "verify": ssl.create_default_context()}
+    tls = ssl.create_default_context()
+
+    def answer(dialogues: Sequence[Messages]) -> list[str]:
+        # A server that answers one at a time keeps the last waiting for all the others.
+        seconds = MAX_SECONDS * len(dialogues)
+        client = httpx.Client(
+            headers=headers, timeout=httpx.Timeout(MAX_SECONDS, read=seconds), trust_env=False, verify=tls
+        )
+        with client, ThreadPool(len(dialogues)) as pool:  # unlike an executor, it does not hold up Ctrl-C
+            return pool.map(partial(_post, client, url, model), dialogues)
+
+    return answer
+
+
+def _post(client: httpx.Client, url: httpx.URL, model: str, messages: Messages) -> str:
+    body = {"model": model, "messages": messages, "temperature": 0, "max_tokens": MAX_TOKENS}
     try:
-        with httpx.stream("POST", url, json=body, headers=headers, **options) as response:
+        with client.stream("POST", url, json=body) as response:
             reply = next(response.iter_bytes(MAX_REPLY_BYTES + 1), b"")
         if response.status_code != httpx.codes.OK:
             problem = f"answered {response.status_code}. Check --endpoint, --model and {KEY_VARIABLE}"
@@ -77,20 +93,23 @@ def _post(url: httpx.URL, model: str, messages: Messages) -> str:
 
 
 def _local(name: str, device: str) -> Ask:
-    from hippofed_model.devices import resolve_device
+    from hippofed_model.devices import has_bfloat16, resolve_device
     from hippofed_model.networks.pretrained import load_pretrained
 
     where = resolve_device(device)
-    network, tokeniser = load_pretrained("AutoModelForCausalLM", name, bfloat16=where.type == "cuda")
+    network, tokeniser = load_pretrained("AutoModelForCausalLM", name, bfloat16=has_bfloat16(where))
     if not tokeniser.chat_template:
         raise HippofedError(f"{name} has no chat template. Choose an instruction-tuned model.")
     network.to(where)
+    tokeniser.padding_side, tokeniser.pad_token = "left", tokeniser.pad_token or tokeniser.eos_token
 
-    def answer(messages: Messages) -> str:
-        prompt = tokeniser.apply_chat_template(
-            messages, add_generation_prompt=True, return_dict=True, return_tensors="pt"
+    def answer(dialogues: Sequence[Messages]) -> list[str]:
+        prompts = tokeniser.apply_chat_template(
+            list(dialogues), add_generation_prompt=True, padding=True, return_dict=True, return_tensors="pt"
         ).to(where)
-        tokens = network.generate(**prompt, max_new_tokens=MAX_TOKENS, do_sample=False)
-        return str(tokeniser.decode(tokens[0, prompt["input_ids"].shape[1] :], skip_special_tokens=True))
+        tokens = network.generate(
+            **prompts, max_new_tokens=MAX_TOKENS, do_sample=False, pad_token_id=tokeniser.pad_token_id
+        )
+        return list(tokeniser.batch_decode(tokens[:, prompts["input_ids"].shape[1] :], skip_special_tokens=True))
 
     return answer

@@ -1,5 +1,6 @@
 """What a report is written from."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
 from statistics import fmean, stdev
@@ -96,30 +97,37 @@ class Comparison(Stored):
         headings = ["Site", "Seed", "People", "AUC gain (95% interval)", "p, bootstrap", "Accuracy gain", "p, McNemar"]
         return Table("gains", f"{TASK_TITLES[task]}: what each site gained by joining", headings, rows)
 
-    def differences(self, *, brief: bool) -> Table:
-        """Test every model on the first task or figure and, unless `brief`, the other plans on every figure."""
+    def differences(self, models: Sequence[str], *, brief: bool) -> Table:
+        """Test models on the first task or figure and, unless `brief`, the other plans on every figure."""
         rows: list[list[Cell]] = []
         task, scope = next(iter(self.tasks), ""), next(iter(self.first["federated"]))
-        for model, (seed, models) in product(self.first, self.seeds.items()):
-            entry = models[model].get(scope) if model in models else None
-            if entry and task in entry.tasks and (gain := entry.tasks[task].behind_main):
-                accuracy = with_interval(gain.accuracy, gain.accuracy_interval)
-                rows.append([model, seed, "AUC", with_interval(gain.auc, gain.auc_interval), gain.auc_p, None])
-                rows.append([model, seed, "accuracy", accuracy, None, gain.mcnemar_p])
-            shown = None if model.startswith(OTHER_PLAN) and not brief else int(not task)
-            for name, gap in list(entry.behind.items() if entry else ())[:shown]:
-                rows.append([model, seed, name, with_interval(gap.mean, gap.interval), gap.p, gap.mcnemar_p])
+        for model, (seed, trained) in product(models, self.seeds.items()):
+            if entry := trained.get(model, {}).get(scope):
+                every_figure = model.startswith(OTHER_PLAN) and not brief
+                figures = list(entry.behind) if every_figure else [] if task else list(entry.behind)[:1]
+                rows += [[model, seed, *cells] for cells in _gaps(entry, task, figures)]
         headings = ["Against", "Seed", "Figure", "Ahead by (95% interval)", "p, bootstrap", "p, McNemar"]
-        wanted = [row for row in rows if not (brief and task) or str(row[0]).startswith(OTHER_PLAN)]
-        return Table("differences", "The federated model against each other, on the same people", headings, wanted)
+        return Table("differences", "The federated model against each other, on the same people", headings, rows)
 
     def tables(self, *, brief: bool = False) -> list[Table]:
         """The matrix of the first task and its gains, then, unless `brief`, those of the other tasks and figures."""
         tasks = self.tasks
         figures = dict.fromkeys(name for entry in self.first["federated"].values() for name in entry.figures)
         leading = [self.matrix(tasks[0]), self.matrix(tasks[0], "accuracy"), self.gains(tasks[0])] if tasks else []
-        further = [self.matrix(name) for name in (*tasks[1:], *figures) if not (brief and tasks)]
-        return [table for table in (*leading, *further, self.differences(brief=brief)) if table.rows]
+        if brief and tasks:
+            further, models = [], [model for model in self.first if model.startswith(OTHER_PLAN)]
+        else:
+            further, models = [self.matrix(name) for name in (*tasks[1:], *figures)], list(self.first)
+        return [table for table in (*leading, *further, self.differences(models, brief=brief)) if table.rows]
+
+
+def _gaps(entry: Entry, task: str, figures: Sequence[str]) -> Iterator[list[Cell]]:
+    if task in entry.tasks and (gain := entry.tasks[task].behind_main):
+        yield ["AUC", with_interval(gain.auc, gain.auc_interval), gain.auc_p, None]
+        yield ["accuracy", with_interval(gain.accuracy, gain.accuracy_interval), None, gain.mcnemar_p]
+    for name in figures:
+        gap = entry.behind[name]
+        yield [name, with_interval(gap.mean, gap.interval), gap.p, gap.mcnemar_p]
 
 
 def _spread(values: list[float], seeds: int) -> str | None:

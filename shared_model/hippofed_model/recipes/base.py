@@ -141,12 +141,8 @@ class Recipe(ABC):
         """Write whatever else a site should keep of its test, in a folder that stays there."""
 
     @abstractmethod
-    def deliver(self, example: Example, notes: list[str]) -> Case:
-        """Return what `diagnose` shows of one patient."""
-
-    def deliver_all(self, examples: Sequence[Example], notes: Sequence[list[str]]) -> list[Case]:
-        """As `deliver`, for a recipe that is quicker on a batch."""
-        return [self.deliver(*pair) for pair in zip(examples, notes, strict=True)]
+    def deliver(self, examples: Sequence[Example]) -> list[Case]:
+        """Return what `diagnose` shows of each patient."""
 
 
 def parameters_of(model: nn.Module, chosen: Iterable[nn.Parameter]) -> Parameters:

@@ -28,11 +28,7 @@ BALANCED = "Probabilities take the diagnoses to be equally common, since trainin
 
 @torch.no_grad()
 def deliver(
-    example: Example,
-    chosen: ClassifierStage | None,
-    able: Sequence[ClassifierStage],
-    statistics: Statistics,
-    notes: list[str],
+    example: Example, chosen: ClassifierStage | None, able: Sequence[ClassifierStage], statistics: Statistics
 ) -> Case:
     """`chosen` gives the diagnosis, and `able` are all the networks that can read the patient."""
     given = [name for name in statistics.measures if name in example.visit.values]
@@ -43,7 +39,7 @@ def deliver(
         probabilities={},
         sentences=[],
         measurements={name: f"{measure(name).title} {example.visit.written(name, DIGITS)}" for name in given},
-        notes=[*notes, NO_DIAGNOSIS],
+        notes=[NO_DIAGNOSIS],
         synthetic=statistics.synthetic,
     )
     if chosen is None:
@@ -70,7 +66,7 @@ def deliver(
         probabilities=probabilities,
         sentences=list(_sentences(models[chosen.name], diagnosis, probabilities[diagnosis], measurements)),
         measurements=measurements,
-        notes=[*notes, BALANCED],
+        notes=[BALANCED],
         details=details,
         appendix="\n".join(_appendix(details, diagnosis)),
         maps=maps,

@@ -82,9 +82,12 @@ class ClassifierRecipe(Recipe):
         for stage in self._summarised:
             figures.plot_shap(stage, examples, findings, folder / f"shap-{stage.name}.png")
 
-    def deliver(self, example: Example, notes: list[str]) -> Case:
+    def deliver(self, examples: Sequence[Example]) -> list[Case]:
+        return list(map(self._case, examples))
+
+    def _case(self, example: Example) -> Case:
         able = [stage for stage in self.grid.values() if stage.can_read(example)]
-        return delivery.deliver(example, self._answering(example), able, self.spec.statistics, notes)
+        return delivery.deliver(example, self._answering(example), able, self.spec.statistics)
 
     def _answering(self, example: Example) -> ClassifierStage | None:
         """Choose the first model that has all its inputs or, failing that, any of them.

@@ -23,10 +23,10 @@ MAX_FLAGGED, MAX_FLAGGED_LENGTH = 10, 300
 
 
 @torch.no_grad()
-def deliver(model: Emad, examples: Sequence[Example], notes: Sequence[list[str]], outlined: list[str]) -> list[Case]:
+def deliver(model: Emad, examples: Sequence[Example], outlined: list[str]) -> list[Case]:
     reading = model.read(examples)
     chances = model.log_probabilities(reading).exp().tolist()
-    written = zip(assess(model, reading), chances, write_reports(model, reading), notes, strict=True)
+    written = zip(assess(model, reading), chances, write_reports(model, reading), strict=True)
     return [_case(model, reading, row, *parts, outlined) for row, parts in enumerate(written)]
 
 
@@ -37,7 +37,6 @@ def _case(
     assessment: Assessment,
     chances: list[float],
     verdict: Verdict,
-    notes: list[str],
     outlined: list[str],
 ) -> Case:
     evidence = reading.evidence[row]
@@ -47,10 +46,10 @@ def _case(
         for text, fields, repaired in _repair(model, verdict, assessment)
     ]
     probabilities = dict(zip(model.statistics.answers, chances, strict=False))
+    notes = []
     if assessment.diagnosis == UNDETERMINED:
         probabilities = {}
         notes = [
-            *notes,
             "No diagnosis: there is too little evidence. Give a cognitive test, a biomarker, a volume or a scan that "
             "the model was trained on, or more of its other measures."
             if model.statistics.answers

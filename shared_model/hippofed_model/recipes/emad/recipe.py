@@ -139,11 +139,8 @@ class EmadRecipe(Recipe):
             findings.append(Finding({MAIN: prediction}, {**figures[row], **dice}, texts[row]))
         return findings
 
-    def deliver(self, example: Example, notes: list[str]) -> Case:
-        return self.deliver_all([example], [notes])[0]
-
-    def deliver_all(self, examples: Sequence[Example], notes: Sequence[list[str]]) -> list[Case]:
-        return deliver(self.model, examples, notes, self._outlined)
+    def deliver(self, examples: Sequence[Example]) -> list[Case]:
+        return deliver(self.model, examples, self._outlined)
 
     @property
     def _outlined(self) -> list[str]:

@@ -1,7 +1,7 @@
 """The tree that a reader gets: each step with its verdict, and each leaf with its evidence."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -15,7 +15,7 @@ from hippofed_model.example import Example
 from hippofed_model.networks.logic import Logic
 from hippofed_model.recipes.logic.problems import Problem, answer_log_probabilities, assessed
 from hippofed_model.recipes.logic.questions import IMAGE, Passage
-from hippofed_model.recipes.logic.rollouts import agrees, answer_of, best, roll_out
+from hippofed_model.recipes.logic.rollouts import Rollout, agrees, answer_of, best, roll_out
 from hippofed_model.recipes.logic.rulebook import CLASSIFIER, Record
 from hippofed_model.recipes.logic.syllogism import VALID
 from hippofed_model.recipes.logic.tree import Tree, verify
@@ -25,10 +25,14 @@ Node = dict[str, Any]
 
 
 @torch.no_grad()
-def deliver(model: Logic, example: Example, notes: list[str]) -> Case:
-    (problem,) = assessed(model, [example])
-    (rollouts,) = roll_out(model, [problem], model.plan.reasoning.rollouts)
-    chosen, knowledge, notes = best(model, problem, rollouts), problem.knowledge, [*notes]
+def deliver(model: Logic, examples: Sequence[Example]) -> list[Case]:
+    problems = assessed(model, examples)
+    written = zip(problems, roll_out(model, problems, model.plan.reasoning.rollouts), strict=True)
+    return [_case(model, problem, rollouts) for problem, rollouts in written]
+
+
+def _case(model: Logic, problem: Problem, rollouts: list[Rollout]) -> Case:
+    chosen, knowledge, notes = best(model, problem, rollouts), problem.knowledge, []
     tree, by_rule, probabilities = chosen.tree, False, problem.probabilities
     if isinstance(knowledge, Record):
         answer, evidence, findings = problem.assessment, _measurements(problem, knowledge), knowledge.findings

@@ -93,5 +93,5 @@ class LogicRecipe(Recipe):
         groups = roll_out(self.model, posed, self.plan.reasoning.rollouts)
         return [finding(self.model, problem, group, posed) for problem, group in zip(posed, groups, strict=True)]
 
-    def deliver(self, example: Example, notes: list[str]) -> Case:
-        return deliver(self.model, example, notes)
+    def deliver(self, examples: Sequence[Example]) -> list[Case]:
+        return deliver(self.model, examples)
