@@ -82,7 +82,7 @@ def our_steps(work: str) -> Iterator[dict]:
     from hippofed_model.plans import load_plan
     from hippofed_model.plans.reinforcement import Reinforcement
     from hippofed_model.recipes.base import Draw
-    from hippofed_model.recipes.policy_gradient import PolicyStage
+    from hippofed_model.recipes.policy_gradient import Earned, PolicyStage
 
     class Grpo(PolicyStage):
         step = tokens = 0
@@ -93,7 +93,7 @@ def our_steps(work: str) -> Iterator[dict]:
 
         def rewards(self, batch, groups):
             self.tokens = sum(len(tokens) for group in groups for tokens in group)
-            return torch.rand(len(batch), GROUP)
+            return [list(map(Earned, row)) for row in torch.rand(len(batch), GROUP).tolist()]
 
         def losses(self, batch):
             ends = np.reshape(lengths(self.step), (PROMPTS, GROUP))

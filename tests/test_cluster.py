@@ -74,7 +74,7 @@ def test_ray_gives_the_same_weights_and_asks_nothing_beyond_loopback(plain, tmp_
     arguments, expected = plain
     (tmp_path / "sitecustomize.py").write_text(WATCHER)
     paths = os.pathsep.join([str(tmp_path), *filter(None, [os.environ.get("PYTHONPATH")])])
-    environment = os.environ | {"PYTHONPATH": paths, "WATCHED": str(tmp_path / "watched")}
+    environment = os.environ | {"PYTHONPATH": paths, "WATCHED": str(tmp_path / "watched"), "TMPDIR": str(tmp_path)}
     command = [*ISOLATED, *COMMAND, "simulate", *arguments, "--engine", "ray", "--out", tmp_path / "run"]
     done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=600)
     assert done.returncode == 0 and "Ray runs 3 sites" in done.stderr, done.stderr

@@ -11,7 +11,7 @@ from hippofed_model.networks.decoder import Decoder, Prompts
 from hippofed_model.networks.tokens import vocabulary_of
 from hippofed_model.plans.reinforcement import Reinforcement
 from hippofed_model.recipes.base import Draw
-from hippofed_model.recipes.policy_gradient import PolicyStage, overlong_penalties, policy_loss
+from hippofed_model.recipes.policy_gradient import Earned, PolicyStage, overlong_penalties, policy_loss
 from hippofed_model.visit import Visit
 
 
@@ -29,7 +29,9 @@ def test_the_loss_is_the_mean_over_all_tokens_with_a_higher_upper_clip():
             ratio, advantage = math.exp(current[n, t] - sampled[n, t]), float(advantages.flatten()[n])
             gains.append(min(ratio * advantage, min(max(ratio, 0.8), 1.28) * advantage))
     real = torch.arange(5) < torch.tensor(lengths)[:, None]
-    found = policy_loss(current, sampled, sampled, real, advantages, clip=0.2, kl=0, clip_high=0.28, token_level=True)
+    found = policy_loss(
+        current, sampled, sampled, real, advantages[..., None], clip=0.2, kl=0, clip_high=0.28, token_level=True
+    )
     assert float(found.mean()) == pytest.approx(-np.mean(gains), abs=1e-5)
 
 
@@ -54,7 +56,7 @@ class Scripted(PolicyStage):
     def rewards(self, batch, groups):
         people = [draw.example.person for draw in batch]
         self.sampled += people
-        return torch.tensor([[float(self.sampled.count(p) >= int(p)), 0, 0, 0] for p in people])
+        return [list(map(Earned, [float(self.sampled.count(p) >= int(p)), 0, 0, 0])) for p in people]
 
     def validate(self, batch):
         return {}

@@ -10,7 +10,7 @@ from hippofed_model.networks.decoder import Decoder, Prompts
 from hippofed_model.networks.grounding import link_loss, mask_loss
 from hippofed_model.recipes.emad.pt import contrastive_loss
 from hippofed_model.recipes.emad.recipe import EmadRecipe
-from hippofed_model.recipes.policy_gradient import group_advantages, policy_loss
+from hippofed_model.recipes.policy_gradient import Step, group_advantages, policy_loss, step_advantages
 from hippofed_model.visit import Visit
 from hippofed_model.weights import Companion
 from tests.helpers import invented_visits, statistics_of
@@ -58,6 +58,14 @@ def test_contrastive_loss_mixes_true_and_momentum_targets():
         assert float(loss) == pytest.approx(float(-0.6 * log_p[row] - 0.4 * soft @ log_p), rel=1e-4)
 
 
+def test_each_token_has_its_own_steps_standard_score():
+    steps = [[Step(2, True), Step(3, False)], [], [Step(1, True), Step(4, True)]]
+    right, wrong = (np.array([1, 0]) - 0.75) / np.std([1, 0, 1, 1])
+    expected = [[right, right, wrong, 0], [0] * 4, [right] * 4]
+    assert step_advantages(steps, 4).numpy() == pytest.approx(np.array(expected), abs=1e-3)
+    assert not step_advantages([[Step(2, True)], [Step(1, True)]], 2).any()
+
+
 def test_policy_loss_is_equation_15():
     current, sampled, reference = (-torch.rand(8, 5) for _ in range(3))
     lengths, rewards = [5, 3, 1, 4, 2, 5, 5, 3], torch.rand(2, 4)
@@ -70,7 +78,7 @@ def test_policy_loss_is_equation_15():
             ratio, back = math.exp(current[n, t] - sampled[n, t]), math.exp(reference[n, t] - current[n, t])
             gain = min(ratio * advantage, min(max(ratio, 0.8), 1.2) * advantage)
             expected[n // 4] += (0.1 * (back - math.log(back) - 1) - gain) / length / 4
-    found = policy_loss(current, sampled, reference, real, group_advantages(rewards), clip=0.2, kl=0.1)
+    found = policy_loss(current, sampled, reference, real, group_advantages(rewards)[..., None], clip=0.2, kl=0.1)
     assert found.tolist() == pytest.approx(expected, abs=1e-3)
 
 

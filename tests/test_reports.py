@@ -9,7 +9,7 @@ from hippofed_model.clinical.measures import MEASURES
 from hippofed_model.clinical.own_reports import as_draft
 from hippofed_model.clinical.rehearsal import rehearsal
 from hippofed_model.clinical.remarks import CONFLICT, GAPS, remarks
-from hippofed_model.clinical.rewards import reward
+from hippofed_model.clinical.rewards import reward, right_sentences
 from hippofed_model.clinical.verifier import verify
 from hippofed_model.clinical.writer import Assessment, lay_out, write_sentences
 from hippofed_model.plans.emad import Rewards
@@ -33,6 +33,22 @@ def reference(evidence, diagnosis, random=None):
 
 
 HONEST = reference(EVIDENCE, "Dementia")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "assessed", "wrong"),
+    [
+        ("", "", "Dementia", []),
+        ("19 indicates impairment", "19 is normal", "Dementia", ["MMSE"]),
+        ("MMSE of 19 indicates impairment. ", "", "Dementia", ["FAQ"]),
+        ("CSF Abeta42 of 600 pg/mL is abnormal. ", "", "Dementia", ["Overall,"]),
+        ("", "", "MCI", ["Overall,"]),
+    ],
+)
+def test_a_sentence_is_faulted_for_a_slip_for_skipping_and_for_another_diagnosis(old, new, assessed, wrong):
+    verdict = verify(HONEST.replace(old, new), EVIDENCE)
+    judged = zip(verdict.report.statements, right_sentences(verdict, assessed), strict=True)
+    assert [statement.text.split()[0] for statement, right in judged if not right] == wrong
 
 
 def test_the_parser_bears_out_every_reference_report():

@@ -11,7 +11,13 @@ from typing import Any
 from filelock import FileLock
 
 from hippofed_model.errors import HippofedError
-from hippofed_model.files import FORMAT, require_format, write_atomically
+from hippofed_model.files import FORMAT
+from hippofed_model.stored import Stored
+
+
+class Head(Stored):
+    length: int = 0
+    digest: str = ""
 
 
 class AuditLog:
@@ -37,8 +43,7 @@ class AuditLog:
             file.write(line)
             file.flush()
             os.fsync(file.fileno())
-            end = {"format": FORMAT, "length": os.fstat(file.fileno()).st_size, "digest": _digest(line)}
-            write_atomically(self._head, json.dumps(end))
+            Head(length=os.fstat(file.fileno()).st_size, digest=_digest(line)).write(self._head)
 
     def entries(self) -> Iterator[dict[str, Any]]:
         """Yield each entry with its `digest`. Raises HippofedError where the chain breaks."""
@@ -73,11 +78,8 @@ class AuditLog:
         return f"{entry['time']}  {asked}: {', '.join(sent) or 'no data'}"
 
     def _recorded_end(self) -> tuple[int, str]:
-        if not self._head.exists():
-            return 0, ""
-        end = json.loads(self._head.read_bytes())
-        require_format(end["format"], self._head)
-        return end["length"], end["digest"]
+        head = Head.find(self._head) or Head()
+        return head.length, head.digest
 
 
 def _digest(line: bytes) -> str:

@@ -1,6 +1,5 @@
 """The server's side of the secure sum: it relays keys and shares, and learns only the total."""
 
-import json
 import secrets
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -9,16 +8,21 @@ from pathlib import Path
 import safetensors.numpy
 from safetensors import SafetensorError, safe_open
 
-from hippofed_model.files import FORMAT, require_format, write_atomically
+from hippofed_model.files import FORMAT, require_format
 from hippofed_model.protocol import UNANIMOUS, Kind, Parcel, Reply, Task
 from hippofed_model.secure_sum.messages import Advert, Masking
 from hippofed_model.secure_sum.participant import connected
 from hippofed_model.secure_sum.primitives import SECRET_BYTES, circles
 from hippofed_model.secure_sum.unmasking import Uploaded, unmask
+from hippofed_model.stored import Stored
 from hippofed_model.sums import Sums
 from hippofed_server.link import Link, TooFewSites
 from hippofed_server.store import save_arrays
 from hippofed_server.tally import tally
+
+
+class Summed(Stored):
+    contributors: list[str]
 
 
 @dataclass
@@ -70,12 +74,8 @@ class SecureSum:
 
     def contributors(self, update: str) -> list[str] | None:
         """Return the sites over which an update was summed. It can never be summed over others."""
-        path = self._folder / f"{update}.json"
-        if not path.exists():
-            return None
-        stored = json.loads(path.read_bytes())
-        require_format(stored["format"], path)
-        return list(stored["contributors"])
+        summed = Summed.find(self._folder / f"{update}.json")
+        return summed.contributors if summed else None
 
     def _collect(
         self, task: Task, arrays: Sums | None, following: _Session, among: Sequence[str] | None
@@ -121,8 +121,7 @@ class SecureSum:
         return uploaded, masked_total
 
     def _fix(self, uploaded: Uploaded) -> None:
-        record = {"format": FORMAT, "contributors": uploaded.contributors}
-        write_atomically(self._folder / f"{uploaded.update}.json", json.dumps(record))
+        Summed(contributors=uploaded.contributors).write(self._folder / f"{uploaded.update}.json")
 
     def _set_up(self, task: Task, sites: Collection[str], needed: int) -> _Session:
         """Agree on keys in two exchanges of their own, when the previous sum could not."""

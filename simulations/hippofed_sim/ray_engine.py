@@ -52,7 +52,9 @@ def require_ray() -> None:
 @contextmanager
 def on_ray(sites: Sequence[Joined], cores: int) -> Iterator[list[Dispatch]]:
     """Start Ray on `cores` of this machine, or join the cluster that RAY_ADDRESS names."""
-    with tempfile.TemporaryDirectory(prefix="ray-") as folder, _started(Path(folder), cores) as ray:
+    # Ray's sockets lie up to 85 bytes below TMPDIR, a socket's path may have 107, and a scheduler's is long.
+    parent = None if len(os.fsencode(tempfile.gettempdir())) <= 20 else "/tmp"
+    with tempfile.TemporaryDirectory(prefix="ray-", dir=parent) as folder, _started(Path(folder), cores) as ray:
         from flwr.simulation.ray_transport.ray_actor import BasicActorPool, ClientAppActor
 
         pool = BasicActorPool(ClientAppActor, _share([node["Resources"] for node in ray.nodes()], len(sites)), {})

@@ -10,7 +10,6 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-import uvicorn
 from prometheus_client import CollectorRegistry
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
@@ -30,9 +29,9 @@ from hippofed_server.deployment.presence import Activity
 from hippofed_server.deployment.public_port import PublicPort
 from hippofed_server.deployment.runs import Runs
 from hippofed_server.deployment.status import LiveStatus
+from hippofed_server.deployment.web import listen, serve_all, web_server
 
 DEFAULT_METRICS = "127.0.0.1:9464"
-MAX_CONNECTIONS = 2000
 RENEWAL_CHECK_SECONDS = 3600
 
 
@@ -48,13 +47,13 @@ def serve(
         stack.callback(lock.release)
         consortium = _open(folder, host, port, bind)
         log_to(folder / "logs" / "server.jsonl")
-        public_socket = _listen(bind, consortium.register.port)
+        public_socket = listen(bind, consortium.register.port)
         for site in sites:
             member = consortium.register.members.get(site)
             if member is None or member.standing == "invitation expired":
                 log.info("Send %s its invitation, by a private route: %s", site, consortium.invite(site))
 
-        control_socket, superlink_port = _listen(LOOPBACK, 0), free_port()
+        control_socket, superlink_port = listen(LOOPBACK, 0), free_port()
         running = Running(
             control=f"{LOOPBACK}:{control_socket.getsockname()[1]}",
             superlink=f"{LOOPBACK}:{superlink_port}",
@@ -67,9 +66,9 @@ def serve(
         registry.register(status)
         serve_metrics(registry, metrics, DEFAULT_METRICS)
 
-        tls = _web_server(public.app, ssl_certfile=consortium.certificates.server)
-        servers = {tls: public_socket, _web_server(_control_app(running, public, runs, status)): control_socket}
-        web = threading.Thread(target=asyncio.run, args=(_serve_all(servers),), daemon=True)
+        tls = web_server(public.app, ssl_certfile=consortium.certificates.server)
+        servers = {tls: public_socket, web_server(_control_app(running, public, runs, status)): control_socket}
+        web = threading.Thread(target=asyncio.run, args=(serve_all(servers),), daemon=True)
         web.start()
         stack.callback(web.join, 5)
         stack.callback(runs.close)
@@ -108,37 +107,6 @@ def _open(folder: Path, host: str | None, port: int | None, bind: str) -> Consor
             log.warning("The address was %s. Each site needs a new invitation: hippofed server renew", before.address)
     consortium.certificates.renew(consortium.register.host)
     return consortium
-
-
-def _listen(host: str, port: int) -> socket.socket:
-    try:
-        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-    except OSError as error:
-        raise HippofedError(
-            f"Cannot listen on {host}, port {port}: {error}. Choose another --bind or --port."
-        ) from None
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return listener
-
-
-def _web_server(app: Starlette, ssl_certfile: Path | None = None) -> uvicorn.Server:
-    config = uvicorn.Config(
-        app,
-        ssl_certfile=ssl_certfile,
-        log_level="critical",
-        lifespan="off",
-        ws="none",
-        proxy_headers=False,
-        server_header=False,
-        limit_concurrency=MAX_CONNECTIONS,
-        timeout_keep_alive=30,
-        timeout_graceful_shutdown=2,
-    )
-    return uvicorn.Server(config)
-
-
-async def _serve_all(servers: dict[uvicorn.Server, socket.socket]) -> None:
-    await asyncio.gather(*(server.serve([listener]) for server, listener in servers.items()))
 
 
 def _control_app(running: Running, public: PublicPort, runs: Runs, status: LiveStatus) -> Starlette:

@@ -33,6 +33,23 @@ def reward(verdict: Verdict, label: str | None, weights: Rewards, entailment: fl
     )
 
 
+def right_sentences(verdict: Verdict, assessed: str) -> list[bool]:
+    """Whether each statement holds, names no diagnosis but the one assessed, and skips no evidence.
+
+    Were only false statements faulted, a decoder would learn to leave out whatever it is unsure of.
+    """
+    places = {item.field: place for place, item in enumerate(verdict.evidence)}
+    statements = verdict.report.statements
+    cited = [[places[field] for field, _ in statement.cited if field in places] for statement in statements]
+    omitted = set(places.values()).difference(*cited)
+    right, reached = [], -1
+    for statement, supported, own in zip(statements, verdict.supported, cited, strict=True):
+        previous, reached = reached, len(places) if statement.diagnoses else max(own, default=reached)
+        skips = any(previous < place < reached for place in omitted)
+        right.append(supported and not skips and statement.diagnoses <= {assessed})
+    return right
+
+
 def _nia_aa(verdict: Verdict) -> tuple[float, float, float]:
     """The syndrome must not be contradicted. Each CSF marker counts alike, and so does each cognitive domain."""
     domains: dict[str, list[Evidence]] = {}

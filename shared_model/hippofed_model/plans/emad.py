@@ -47,7 +47,10 @@ class Distillation(Teaching):
 
 
 class Rewards(Settings):
-    """The weights of RFT's rewards, the criteria behind `guideline`, and who judges `consistency`."""
+    """The weights of RFT's rewards, the criteria behind `guideline`, and who judges `consistency`.
+
+    `sentences` weighs each sentence's own credit against that of its whole report, which all the others make up.
+    """
 
     criteria: Literal["nia-aa", "iwg-2"] = "nia-aa"
     judge: Literal["rules", "nli"] = "rules"
@@ -56,9 +59,11 @@ class Rewards(Settings):
     consistency: NonNegativeFloat = 1.0
     label: NonNegativeFloat = 1.0
     faithfulness: NonNegativeFloat = 2.0
+    sentences: NonNegativeFloat = 2.0
 
 
 class Rewarded(Reinforcement):
+    rehearsal_share: float = Field(0.5, ge=0, le=1)
     rewards: Rewards = Rewards()
 
 

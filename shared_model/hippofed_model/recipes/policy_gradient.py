@@ -3,12 +3,15 @@
 DAPO (Yu et al. 2025) replaces a group that teaches nothing with another prompt's. Here the same person is sampled
 again, a bounded number of times, and tokens are averaged within the batch given. So a step reads only the people who
 were drawn for it, as differential privacy requires.
+
+Departure: Shao et al.'s process supervision credits a token with all later steps. Here a step answers only for itself.
 """
 
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -20,14 +23,38 @@ from hippofed_model.weights import Parameters
 EQUAL_REWARDS = 1e-5
 
 
+class Step(NamedTuple):
+    """A part of a completion that is judged by itself. It ends before the token at `end`."""
+
+    end: int
+    right: bool
+
+
+class Earned(NamedTuple):
+    reward: float
+    steps: Sequence[Step] = ()
+
+
 class Group(NamedTuple):
     completions: list[list[int]]
     rewards_G: Tensor
+    steps: list[Sequence[Step]]
 
 
 def group_advantages(rewards_BG: Tensor) -> Tensor:
     """Standardise each group's rewards. A group of equal rewards teaches nothing."""
     return (rewards_BG - rewards_BG.mean(1, keepdim=True)) / (rewards_BG.std(1, keepdim=True) + 1e-4)
+
+
+def step_advantages(steps: Sequence[Sequence[Step]], tokens: int) -> Tensor:
+    """Standardise all the steps of one group's completions, and give each token its own step's score."""
+    right = np.array([step.right for own in steps for step in own] or [True])
+    mean, deviation = right.mean(), right.std() + 1e-4
+    advantages_GT = np.zeros((len(steps), tokens), dtype=np.float32)
+    for advantages_T, own in zip(advantages_GT, steps, strict=True):
+        for step in reversed(own):
+            advantages_T[: step.end] = (step.right - mean) / deviation
+    return torch.from_numpy(advantages_GT)
 
 
 def overlong_penalties(lengths: Tensor, policy: Reinforcement) -> Tensor:
@@ -41,7 +68,7 @@ def policy_loss(
     sampled_NT: Tensor,
     reference_NT: Tensor,
     real_NT: Tensor,
-    advantages_BG: Tensor,
+    advantages_BGT: Tensor,
     *,
     clip: float,
     kl: float,
@@ -49,22 +76,27 @@ def policy_loss(
     token_level: bool = False,
 ) -> Tensor:
     """Return one loss per group, from the log-probabilities of N = B x G completions under three policies."""
-    advantages_N1 = advantages_BG.reshape(-1, 1)
+    advantages_NT = advantages_BGT.flatten(0, 1)
     ratio_NT = (current_NT - sampled_NT).exp()
     clipped_NT = ratio_NT.clamp(1 - clip, 1 + (clip_high or clip))
-    gain_NT = torch.minimum(ratio_NT * advantages_N1, clipped_NT * advantages_N1)
+    gain_NT = torch.minimum(ratio_NT * advantages_NT, clipped_NT * advantages_NT)
     drift_NT = reference_NT - current_NT
     divergence_NT = drift_NT.exp() - drift_NT - 1  # never negative, and unbiased
     lengths_N = real_NT.sum(1).float()
     losses_N = ((kl * divergence_NT - gain_NT) * real_NT).sum(1) / (lengths_N.mean() if token_level else lengths_N)
-    return losses_N.view_as(advantages_BG).mean(1)
+    return losses_N.view(advantages_BGT.shape[:2]).mean(1)
 
 
 class PolicyStage(Stage):
-    """Samples a group of completions for each person, and favours those that earn more than their group."""
+    """Samples a group of completions for each person, and favours those that earn more than their group.
+
+    Attributes:
+        step_weight: How much a step's advantage counts, beside its whole completion's.
+    """
 
     name = "rft"
     needs_validation = True
+    step_weight = 0.0
 
     def __init__(self, decoder: Decoder, policy: Reinforcement, parameters: Parameters) -> None:
         super().__init__(policy, parameters)
@@ -77,8 +109,8 @@ class PolicyStage(Stage):
         """Return each person's prompt under the weights that the model now has."""
 
     @abstractmethod
-    def rewards(self, batch: Sequence[Draw], groups: Sequence[Sequence[list[int]]]) -> Tensor:
-        """Return the reward of each person's completions, B x G."""
+    def rewards(self, batch: Sequence[Draw], groups: Sequence[Sequence[list[int]]]) -> list[list[Earned]]:
+        """Return what each of each person's completions has earned."""
 
     def begin_stage(self) -> None:
         self.reference = self.companion()
@@ -90,8 +122,10 @@ class PolicyStage(Stage):
             return
         kept = [batch[row] for row in groups]
         completions = [tokens for group in groups.values() for tokens in group.completions]
-        advantages_BG = group_advantages(torch.stack([group.rewards_G for group in groups.values()]))
-        rows_B = torch.tensor(list(groups), device=advantages_BG.device)
+        outcomes_BG = group_advantages(torch.stack([group.rewards_G for group in groups.values()]))
+        steps_BGT = torch.stack([step_advantages(group.steps, max(map(len, completions))) for group in groups.values()])
+        advantages_BGT = (outcomes_BG[..., None] + self.step_weight * steps_BGT).to(self.decoder.forbidden_V.device)
+        rows_B = torch.tensor(list(groups), device=advantages_BGT.device)
         sampled_NT = reference_NT = None
         if policy.kl:
             with self.reference.worn():
@@ -104,7 +138,7 @@ class PolicyStage(Stage):
                 sampled_NT,
                 sampled_NT if reference_NT is None else reference_NT,
                 real_NT,
-                advantages_BG,
+                advantages_BGT,
                 clip=policy.clip,
                 kl=policy.kl,
                 clip_high=policy.clip_high,
@@ -128,6 +162,8 @@ class PolicyStage(Stage):
         size, limit = self.policy.group_size, self.policy.max_tokens
         completions = self.decoder.generate(self.prompts(batch), [draw.random for draw in batch], size, limit)
         groups = [completions[start : start + size] for start in range(0, len(completions), size)]
-        rewards_BG = self.rewards(batch, groups)
+        earned = self.rewards(batch, groups)
+        rewards_BG = torch.tensor([[each.reward for each in own] for own in earned])
         lengths_BG = rewards_BG.new_tensor([[len(tokens) for tokens in group] for group in groups])
-        return list(map(Group, groups, rewards_BG - overlong_penalties(lengths_BG, self.policy)))
+        steps = [[each.steps for each in own] for own in earned]
+        return list(map(Group, groups, rewards_BG - overlong_penalties(lengths_BG, self.policy), steps))

@@ -4,16 +4,16 @@ import hashlib
 import json
 import secrets
 from collections.abc import Collection, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from cryptography.exceptions import InvalidSignature, InvalidTag
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
-from hippofed_model.files import FORMAT, require_format, write_atomically
 from hippofed_model.secure_sum import fixed_point
 from hippofed_model.secure_sum import primitives as crypto
 from hippofed_model.secure_sum.messages import Advert, Masking, MaskingReply
+from hippofed_model.stored import Stored
 from hippofed_model.sums import Sums
 
 Roster = Mapping[str, str]
@@ -47,8 +47,7 @@ class _Session:
     own_shares: bytes = b""
 
 
-@dataclass
-class _Upload:
+class Upload(Stored):
     """What a site must remember of an upload, across restarts. `shares` is by owner."""
 
     session: str
@@ -88,7 +87,7 @@ class Participant:
             raise NoKeys
         session = self._sessions.pop(request.session)
         self._require_enough(request.members, session.adverts)
-        earlier = self._recall(update)
+        earlier = Upload.find(self._path(update))
         fixed = earlier.contributors if earlier else None
         if fixed is not None and sorted(request.members) != fixed:
             raise Refusal(f"{update} was already summed over {', '.join(fixed)}, and can only be repeated with them.")
@@ -106,12 +105,13 @@ class Participant:
             except (KeyError, InvalidTag):
                 raise Refusal(f"The shares from {peer} are missing or were altered.") from None
             crypto.add_mask(words, crypto.agree(session.pair_secret, advert.mask_key), subtract=self._name > peer)
-        self._remember(update, _Upload(request.session, sorted(session.adverts), shares, fixed))
+        upload = Upload(session=request.session, sites=sorted(session.adverts), shares=shares, contributors=fixed)
+        upload.write(self._path(update))
         return words
 
     def reveal(self, request: Masking) -> dict[str, str]:
         """Reveal one share of each peer, never both. The contributors are stored first, and then never change."""
-        upload = self._recall(request.update)
+        upload = Upload.find(self._path(request.update))
         if upload is None or upload.session != request.session:
             raise NoKeys
         contributors = sorted(set(request.contributors))
@@ -120,8 +120,7 @@ class Participant:
             raise Refusal(f"{request.update} was already summed over a different set of sites.")
         if not connected(contributors, crypto.circles(upload.sites, upload.session)):
             raise Refusal("The contributors fall into groups whose sums could be read apart.")
-        upload.contributors = contributors
-        self._remember(request.update, upload)
+        upload.model_copy(update={"contributors": contributors}).write(self._path(request.update))
         half = 2 * crypto.SECRET_BYTES
         return {owner: both[:half] if owner in contributors else both[half:] for owner, both in upload.shares.items()}
 
@@ -162,16 +161,6 @@ class Participant:
 
     def _path(self, update: str) -> Path:
         return self._folder / f"{hashlib.sha256(update.encode()).hexdigest()[:24]}.json"
-
-    def _remember(self, update: str, upload: _Upload) -> None:
-        write_atomically(self._path(update), json.dumps({"format": FORMAT, **asdict(upload)}))
-
-    def _recall(self, update: str) -> _Upload | None:
-        if not self._path(update).exists():
-            return None
-        stored = json.loads(self._path(update).read_bytes())
-        require_format(stored.pop("format"), self._path(update))
-        return _Upload(**stored)
 
 
 def connected(sites: Collection[str], circles: Mapping[str, Collection[str]]) -> bool:

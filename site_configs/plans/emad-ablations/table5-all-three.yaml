@@ -4,4 +4,4 @@ judges:
   nli: cross-encoder/nli-MiniLM2-L6-H768
 stages:
   rft:
-    rewards: {format: 1, guideline: 1, consistency: 1, label: 0, faithfulness: 0, judge: nli}
+    rewards: {format: 1, guideline: 1, consistency: 1, label: 0, faithfulness: 0, sentences: 0, judge: nli}

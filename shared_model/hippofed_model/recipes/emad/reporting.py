@@ -6,7 +6,7 @@ from itertools import product
 import torch
 from torch import Tensor
 
-from hippofed_model.clinical.evidence import Evidence, fill
+from hippofed_model.clinical.evidence import fill
 from hippofed_model.clinical.measures import measure
 from hippofed_model.clinical.verifier import Verdict, verify
 from hippofed_model.clinical.writer import Assessment
@@ -108,13 +108,9 @@ def _enough(model: Reader, reading: Reading) -> list[bool]:
     return (enough_B | (reading.has_scan_B.cpu() & scans_help)).tolist()
 
 
-def judge(model: Emad, tokens: Sequence[int], evidence: Sequence[Evidence]) -> Verdict:
-    return verify(fill(model.decoder.tokeniser.decode(tokens), evidence), evidence)
-
-
 @torch.no_grad()
 def write_reports(model: Emad, reading: Reading) -> list[Verdict]:
     """Write each visit's report greedily and verify it. Nothing is repaired."""
     prompts = model.prompts(reading, model.encode_evidence(reading), assess(model, reading))
-    completions = model.decoder.generate(prompts)
-    return [judge(model, tokens, items) for tokens, items in zip(completions, reading.evidence, strict=True)]
+    drafts = map(model.decoder.tokeniser.decode, model.decoder.generate(prompts))
+    return [verify(fill(draft, items), items) for draft, items in zip(drafts, reading.evidence, strict=True)]

@@ -28,7 +28,7 @@ from hippofed_model.recipes.logic.problems import (
 )
 from hippofed_model.recipes.logic.rollouts import judged, reward, roll_out
 from hippofed_model.recipes.logic.rulebook import Record, graded
-from hippofed_model.recipes.policy_gradient import PolicyStage
+from hippofed_model.recipes.policy_gradient import Earned, PolicyStage
 from hippofed_model.visit import Visit
 from hippofed_model.weights import Parameters
 
@@ -153,10 +153,11 @@ class ReinforcementStage(PolicyStage):
     def prompts(self, batch: Sequence[Draw]) -> Prompts:
         return reasoning_prompts(self.model, [self._posed[id(draw)] for draw in batch])
 
-    def rewards(self, batch: Sequence[Draw], groups: Sequence[Sequence[list[int]]]) -> Tensor:
+    def rewards(self, batch: Sequence[Draw], groups: Sequence[Sequence[list[int]]]) -> list[list[Earned]]:
         pairs = zip((self._posed[id(draw)] for draw in batch), groups, strict=True)
-        earned = [[reward(p, rollout, self.weights) for rollout in judged(self.model, p, group)] for p, group in pairs]
-        return torch.tensor(earned, device=self.model.device)
+        return [
+            [Earned(reward(p, rollout, self.weights)) for rollout in judged(self.model, p, own)] for p, own in pairs
+        ]
 
     def validate(self, batch: Sequence[Draw]) -> dict[str, Tensor]:
         """Score the greedy trees."""
