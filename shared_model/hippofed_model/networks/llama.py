@@ -185,13 +185,14 @@ class _FrozenHead(torch.autograd.Function):
     def forward(context: Any, states_ND: Tensor, weight_VD: Tensor, bias_V: Tensor, tokens_N: Tensor) -> Tensor:
         scores, slopes = [], []
         for states, tokens_N1 in zip(states_ND.split(HEAD_ROWS), tokens_N[:, None].split(HEAD_ROWS), strict=True):
-            logs_NV = linear(states, weight_VD, bias_V).log_softmax(-1, dtype=torch.float32)
+            # The kernel sums in float32, and its result is rounded no worse than the logits already are.
+            logs_NV = linear(states, weight_VD, bias_V).log_softmax(-1)
             scores.append(logs_NV.gather(1, tokens_N1))
             if context.needs_input_grad[0]:
                 excess_NV = logs_NV.exp_().scatter_(1, tokens_N1, scores[-1].expm1())
-                slopes.append(-(excess_NV.to(weight_VD.dtype) @ weight_VD))
+                slopes.append(-(excess_NV @ weight_VD))
         context.save_for_backward(*slopes)
-        return torch.cat(scores)[:, 0]
+        return torch.cat(scores)[:, 0].float()
 
     @staticmethod
     def backward(context: Any, gradient_N: Tensor) -> tuple[Tensor, None, None, None]:
