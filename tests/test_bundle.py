@@ -3,11 +3,14 @@ import http.server
 import subprocess
 import sys
 import threading
+from types import SimpleNamespace
 
 import pytest
 from huggingface_hub import hf_hub_download
 
-from hippofed_model.deployment.base_models import model_digest
+from hippofed_model.deployment.base_models import locate, model_digest
+from hippofed_model.errors import HippofedError
+from hippofed_model.files import write_atomically
 from tests.helpers import command
 
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
@@ -53,3 +56,15 @@ def test_a_gated_model_names_the_licence_step(tmp_path, monkeypatch):
         done = command("bundle", tmp_path / "plan.yaml", "--out", tmp_path / "bundle", "--no-wheels", fails=True)
         hub.shutdown()
     assert "accept its licence" in done.stderr and not (tmp_path / "bundle/SHA256SUMS").exists()
+
+
+def test_a_model_without_safetensors_comes_from_the_hubs_own_conversion_or_is_refused(tmp_path, monkeypatch):
+    for revision, weights in {"None": "pytorch_model.bin", "1": "model.safetensors", "2": "model.safetensors"}.items():
+        write_atomically(tmp_path / revision / weights, revision)
+    offers = [SimpleNamespace(author="a stranger", git_reference="1")]
+    monkeypatch.setattr("huggingface_hub.snapshot_download", lambda _, revision, **__: tmp_path / str(revision))
+    monkeypatch.setattr("huggingface_hub.get_repo_discussions", lambda *_, **__: offers)
+    with pytest.raises(HippofedError, match="has no safetensors"):
+        locate("example/old")
+    offers.append(SimpleNamespace(author="SFconvertbot", git_reference="2"))
+    assert locate("example/old") == tmp_path / "2"

@@ -9,6 +9,7 @@ from huggingface_hub import hf_hub_download
 
 import hippofed
 from hippofed_client.splits import split_of
+from hippofed_model.export import export_model
 from hippofed_model.plans import load_plan
 from hippofed_model.presets import PRESETS
 from tests.checkpoints import write_checkpoint
@@ -60,6 +61,9 @@ def test_paper_runs_every_stage_on_llama_and_longformer_checkpoints(demo, tmp_pa
     stored = safetensors.numpy.load_file(tmp_path / "run/model/weights.safetensors")
     assert any(array.any() for name, array in stored.items() if "lora_B" in name)
     assert hippofed.diagnose(tmp_path / "run", {"mmse": 21}, chosen[0]["scan"], aligned=True).masks
+    export_model(tmp_path / "run", tmp_path / "model")
+    adapter = json.loads((tmp_path / "model/adapter/adapter_config.json").read_text())
+    assert adapter["base_model_name_or_path"] == load_plan(preset="paper").networks.decoder
 
 
 def test_a_model_that_cannot_be_loaded_is_named(tmp_path):

@@ -9,17 +9,13 @@ import tempfile
 from importlib import metadata
 from pathlib import Path
 
-from huggingface_hub import snapshot_download
-
-from hippofed_model.deployment.base_models import cannot_load
+from hippofed_model.deployment.base_models import MODEL_FILES, locate
 from hippofed_model.errors import HippofedError
 from hippofed_model.files import write_atomically
 from hippofed_model.plan import Plan
 from hippofed_model.progress import log
 
 CHECKSUMS = "SHA256SUMS"
-MODEL_FILES = ["*.json", "*.txt", "*.model", "model*.safetensors", "LICENSE*"]
-"""Weights, settings and tokenisers. No code and no pickle."""
 
 
 def make_bundle(plan: Plan, out: Path, *, wheels: bool, source: str | None, atlas: Path | None) -> None:
@@ -44,10 +40,9 @@ def _gather_model(name: str, folder: Path) -> None:
         log.warning("%s is a folder. Copy it to the same path at each site.", name)
         return
     log.info("Gathering %s", name)
-    try:
-        snapshot = Path(snapshot_download(name, allow_patterns=MODEL_FILES, ignore_patterns=["*/*"]))
-    except (OSError, ValueError) as error:
-        raise cannot_load(name, error) from None
+    snapshot = locate(name)
+    if snapshot.resolve() == (folder / name).resolve():
+        return
     (folder / name).mkdir(parents=True, exist_ok=True)
     for path in {path for pattern in MODEL_FILES for path in snapshot.glob(pattern)}:
         shutil.copyfile(path, folder / name / path.name)

@@ -27,9 +27,11 @@ def _load(auto_class: str, name: str, **options: Any) -> Any:
 
     transformers.utils.logging.disable_progress_bar()
     try:
-        return getattr(transformers, auto_class).from_pretrained(locate(name), trust_remote_code=False, **options)
+        loaded = getattr(transformers, auto_class).from_pretrained(locate(name), trust_remote_code=False, **options)
     except (OSError, ValueError) as error:
         raise cannot_load(name, error) from None
+    loaded.name_or_path = name  # an exported adapter names its base, and must not give a folder of this machine
+    return loaded
 
 
 def adapted(base: Any, rank: int) -> Any:
