@@ -5,9 +5,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+import hippofed
+from benchmarks.emad_sites import table_site
+from hippofed_client.records import visits_csv
 from hippofed_model.clinical.norms import site_effects
 from hippofed_model.visit import Visit
-from tests.helpers import statistics_of
+from tests.helpers import command, parse_csv, quick_plan, statistics_of
 
 VOLUMES = {"hippocampus": 7000, "entorhinal": 3800, "ventricles": 30000, "left_amygdala": 1500}
 
@@ -67,3 +70,16 @@ def test_a_site_with_too_few_controls_keeps_its_atrophy():
     clinic = cohort(2, 0, 1, 1) + cohort(30, -0.2, 1, 1, "Dementia")
     scores = np.array(federated([cohort(80, 0, 1, 0), clinic])[1])
     assert scores[2:].mean() < -2.5 and np.isfinite(scores).all()
+
+
+def test_diagnosing_a_site_removes_its_scanner_effect_as_its_test_did(tmp_path):
+    sites = []
+    for seed, shift in enumerate((0.15, -0.15)):
+        ill = [replace(v, subject=f"ill-{v.subject}") for v in cohort(30, shift - 0.15, 1, seed, "Dementia")]
+        sites.append(table_site(tmp_path / f"site-{seed}", visits_csv(cohort(40, shift, 1, seed) + ill)))
+    hippofed.simulate(quick_plan(), sites=sites, out=tmp_path / "run")
+    (kept,) = sites[0].parent.glob("work/runs/*/*/predictions.csv")
+    tested = {row["subject"]: float(row["p_CN"]) for row in parse_csv(kept.read_text())}
+    rows = parse_csv(command("diagnose", tmp_path / "run", "--site", sites[0]).stdout)
+    found = {row["subject"]: float(row["p_CN"]) for row in rows if row["subject"] in tested}
+    assert tested and found == pytest.approx(tested, abs=1e-3)

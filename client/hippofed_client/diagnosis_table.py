@@ -13,11 +13,15 @@ from hippofed_client.mri.errors import ScanError
 from hippofed_client.mri.settings import ScanSettings
 from hippofed_client.records import Records
 from hippofed_client.site_file import SiteFile
+from hippofed_client.snapshot import Snapshot
 from hippofed_client.training import in_batches
 from hippofed_model.case import Case
 from hippofed_model.clinical.measures import as_name
+from hippofed_model.clinical.norms import site_effects
 from hippofed_model.errors import HippofedError
+from hippofed_model.example import Example
 from hippofed_model.progress import log, track
+from hippofed_model.protocol import ModelSpec
 from hippofed_model.recipes.base import Recipe
 from hippofed_model.settings import validate
 from hippofed_model.spreadsheets import as_text
@@ -87,6 +91,14 @@ def read_patients(site: SiteFile, *, described: bool) -> Records:
     return records
 
 
+def _harmonised(visits: list[Visit], spec: ModelSpec) -> list[Visit]:
+    """Remove the site's scanner effect as training does, if it has enough people who are labelled as controls."""
+    trained = Snapshot(spec.plan, [Example(visit.subject, visit) for visit in visits], []).people("train")
+    people = [] if spec.statistics.private else [[example.visit for example in person] for person in trained]
+    effects = site_effects(people, spec.statistics.volume_norms, spec.statistics.scales)
+    return [replace(visit, site_effects=effects) for visit in visits]
+
+
 def diagnose_all(recipe: Recipe, records: Records, scans: ScanSettings, device: str) -> Iterator[Diagnosed]:
     """Yield each visit's case, and then each record that could not be read. A bad scan costs only itself."""
 
@@ -97,7 +109,7 @@ def diagnose_all(recipe: Recipe, records: Records, scans: ScanSettings, device: 
             without = patient_of(recipe, replace(visit, scan=None), scans, device) if visit.values else None
             return without, f"The scan is not used: {error}"
 
-    for visits in track(in_batches(records.visits), "Diagnosing batches"):
+    for visits in track(in_batches(_harmonised(records.visits, recipe.spec)), "Diagnosing batches"):
         patients = [prepared(replace(visit, diagnosis=None)) for visit in visits]
         cases = iter(cases_of(recipe, [patient for patient, _ in patients if patient]))
         for visit, (patient, problem) in zip(visits, patients, strict=True):
