@@ -14,11 +14,12 @@ import hippofed
 from benchmarks.common import print_table, public_data, run_parts
 from benchmarks.emad_sites import plain_sites, synthetic_visits
 from benchmarks.stand_in_writer import stand_in_writer
-from hippofed_client import thinker
 from hippofed_client.records import visits_csv
 from hippofed_client.site_file import load_site_file
+from hippofed_client.thinker import TOGETHER
+from hippofed_client.thinker.dialogue import TASK
+from hippofed_client.thinker.models import open_thinker
 from hippofed_model.files import write_atomically
-from hippofed_model.plans import load_plan
 from hippofed_sim.synthetic.cohorts import PATIENT, write_site
 from hippofed_sim.synthetic.people import COHORTS
 
@@ -96,12 +97,12 @@ def bundles(folder: Path) -> dict[str, float]:
 
 
 def local_writer(folder: Path) -> dict[str, float]:
-    """So small a model seldom keeps to the layout, so nearly every visit takes all four turns."""
-    site = load_site_file(plain_sites(folder / "writer", 100, 7)[0])
-    seconds = {}
-    for visits in (1, 8):
+    """One turn of `site write-reports` with a model on this machine. A visit takes up to four."""
+    ask, seconds = open_thinker(load_site_file(plain_sites(folder / "writer", 100, 7)[0]), WRITER, None), {}
+    for visits in (1, TOGETHER):
+        findings = (f"MMSE of {30 - number}\nFAQ of {number}" for number in range(visits))
         began = time.perf_counter()
-        thinker.write_reports(site, load_plan(), WRITER, None, visits)
+        ask([[{"role": "user", "content": TASK.format(text)}] for text in findings])
         seconds[f"writer_{visits}_seconds"] = time.perf_counter() - began
     return seconds
 

@@ -63,7 +63,7 @@ def deployment(folder: Path, people: int) -> dict[str, float]:
             seconds["site approve"] = timed(f"site approve {site}/site.yaml --yes", folder)
         seconds["stop"] = timed("stop --server consortium", folder)
         seconds["resume, to the end of the run"] = timed("resume --server consortium", folder)
-        seconds |= {" ".join(command.split()[:2]): timed(command, folder) for command in AT_REST}
+        seconds |= {command: timed(command, folder) for command in AT_REST}
     return seconds | serving(folder / "consortium/runs/run-1", REQUESTS * people // SIZES[0])
 
 

@@ -93,11 +93,11 @@ def _post(client: httpx.Client, url: httpx.URL, model: str, messages: Messages) 
 
 
 def _local(name: str, device: str) -> Ask:
-    from hippofed_model.devices import has_bfloat16, resolve_device
+    from hippofed_model.devices import resolve_device
     from hippofed_model.networks.pretrained import load_pretrained
 
     where = resolve_device(device)
-    network, tokeniser = load_pretrained("AutoModelForCausalLM", name, bfloat16=has_bfloat16(where))
+    network, tokeniser = load_pretrained("AutoModelForCausalLM", name, bfloat16=where.type == "cuda")
     if not tokeniser.chat_template:
         raise HippofedError(f"{name} has no chat template. Choose an instruction-tuned model.")
     network.to(where)
