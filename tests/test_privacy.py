@@ -24,6 +24,7 @@ from hippofed_model.plans import load_plan
 from hippofed_model.privacy.accounting import Noise, Release
 from hippofed_model.privacy.statistics import STEPS, clipping_bound
 from hippofed_model.recipes import build_recipe, specify
+from hippofed_model.recipes.policy_gradient import Earned
 from hippofed_model.saved_model import load_model
 from hippofed_model.scales import Scale
 from hippofed_model.visit import Visit
@@ -149,7 +150,7 @@ def test_a_person_with_50_visits_moves_the_summed_gradient_by_at_most_the_bound_
         added = [replace(example, visit=replace(absurd, date=f"20{n:02d}-01-01", diagnosis=label)) for n in range(50)]
         if hasattr(stage, "rewards"):  # an untrained decoder earns nothing, which would leave no gradient
             monkeypatch.setattr(
-                stage, "rewards", lambda _, groups: torch.tensor([[float(sum(c)) for c in g] for g in groups])
+                stage, "rewards", lambda _, groups: [[Earned(float(sum(c))) for c in g] for g in groups]
             )
         stage.begin_stage()
         summed = []
