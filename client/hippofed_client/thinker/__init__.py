@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 from hippofed_client.cohorts import read_cohort
@@ -46,11 +47,12 @@ def write_reports(site: SiteFile, plan: Plan, model: str, endpoint: str | None, 
     ask = open_thinker(site, model, endpoint)
     reports = [(visit.report, visit.report_model) for visit in visits]
     described = ((place, describe(visit, statistics)) for place, visit in enumerate(visits) if visit.diagnosis)
-    waiting = [
+    unwritten = (
         (place, Dialogue(evidence + remarks(visits[place], evidence, statistics), visits[place].diagnosis or ""))
         for place, evidence in described
         if evidence and not visits[place].report
-    ][:limit]
+    )
+    waiting = list(islice(unwritten, limit))
     done.kept, saved_at = sum(bool(visit.report) for visit in visits), time.monotonic()
     try:
         for start in track(range(0, len(waiting), TOGETHER), f"{site.name}: writing batches of reports"):

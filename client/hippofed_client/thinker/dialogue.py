@@ -65,7 +65,7 @@ class Dialogue:
 
 
 def think(ask: Ask, dialogues: Sequence[Dialogue]) -> None:
-    """Take the dialogues' turns together, since a model answers several in little more time than one."""
+    """Take the dialogues' turns together, since a model answers a batch sooner than its parts in turn."""
     for attempt in range(REFINEMENTS + 2):
         if waiting := [dialogue for dialogue in dialogues if not dialogue.report]:
             for dialogue, answer in zip(waiting, ask([dialogue.messages for dialogue in waiting]), strict=True):

@@ -31,6 +31,10 @@ def record_support(evidence: Iterable[Evidence], diagnosis: str) -> float:
     return support(((item.kind, item.status) for item in evidence), diagnosis)
 
 
+def meets_criteria(evidence: Iterable[Evidence], diagnosis: str) -> bool:
+    return record_support(evidence, diagnosis) == ENTAILED
+
+
 def _any_impaired(findings: list[tuple[Kind, str]], kind: Kind) -> bool | None:
     rated = [status == "impaired" for found, status in findings if found == kind and status in ("impaired", "normal")]
     return any(rated) if rated else None

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from hippofed_model.clinical.criteria import CONTRADICTED, ENTAILED, record_support, support
+from hippofed_model.clinical.criteria import CONTRADICTED, ENTAILED, meets_criteria, record_support, support
 from hippofed_model.clinical.evidence import Evidence
 from hippofed_model.clinical.measures import measure
 from hippofed_model.clinical.parser import ParsedReport, Statement, parse
@@ -107,5 +107,4 @@ def _conclusion_holds(statement: Statement, diagnosis: str | None, evidence: Seq
     """A conclusion names the diagnosis alone, and claims support only where the criteria give it."""
     if diagnosis is None or statement.diagnoses != {diagnosis} or statement.statuses or statement.domains:
         return False
-    entailed = record_support(evidence, diagnosis) == ENTAILED
-    return diagnosis == "Undetermined" or statement.hedged != entailed
+    return diagnosis == "Undetermined" or statement.hedged != meets_criteria(evidence, diagnosis)

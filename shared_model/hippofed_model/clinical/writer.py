@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hippofed_model.clinical.criteria import ENTAILED, record_support
+from hippofed_model.clinical.criteria import meets_criteria
 from hippofed_model.clinical.evidence import ABNORMAL, ATROPHY_Z, UNRATED, Evidence
 from hippofed_model.clinical.measures import DOMAINS, measure
 from hippofed_model.visit import UNDETERMINED
@@ -78,7 +78,7 @@ def conclude(evidence: Sequence[Evidence], diagnosis: str, random: np.random.Gen
     agreeing = [item for item in rated if (item.status in ABNORMAL) == (diagnosis != "CN")]
     if diagnosis == UNDETERMINED:
         return Sentence(DECLINED, tuple(item.field for item in rated or evidence))
-    entailed = record_support(evidence, diagnosis) == ENTAILED
+    entailed = meets_criteria(evidence, diagnosis)
     draft = CONCLUSION.format(diagnosis, _one_of(SUPPORTED if entailed else ON_BALANCE, random))
     return Sentence(draft, tuple(item.field for item in agreeing or rated or evidence))
 

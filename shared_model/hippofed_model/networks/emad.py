@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from hippofed_model.clinical.anatomy import MEDIAL_TEMPORAL, MEDIAL_TEMPORAL_BOX, OUTLINED
-from hippofed_model.clinical.criteria import ENTAILED, record_support
+from hippofed_model.clinical.criteria import meets_criteria
 from hippofed_model.clinical.evidence import Evidence
 from hippofed_model.clinical.remarks import remarks
 from hippofed_model.clinical.writer import Assessment
@@ -174,7 +174,7 @@ def box_groups(regions: Sequence[str]) -> list[list[str]]:
 
 def _question(evidence: Sequence[Evidence], assessment: Assessment) -> str:
     """The criteria are applied by rule, like each measure's cut-off. Left to a small decoder, one in ten goes wrong."""
-    met = record_support(evidence, assessment.diagnosis) == ENTAILED
+    met = meets_criteria(evidence, assessment.diagnosis)
     return QUESTION.format(assessment.diagnosis, assessment.confidence, MET if met else UNMET)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from rouge_score.rouge_scorer import RougeScorer
 
-from hippofed_model.clinical.criteria import ENTAILED, record_support
+from hippofed_model.clinical.criteria import meets_criteria
 from hippofed_model.clinical.evidence import describe
 from hippofed_model.finding import MAIN, Finding, Prediction
 from hippofed_model.networks.logic import Logic
@@ -28,7 +28,7 @@ def finding(model: Logic, problem: Problem, rollouts: Sequence[Rollout], others:
     tree = chosen.tree
     reported = tree.answer if tree.answer in (*problem.probabilities, UNDETERMINED) else None
     evidence = describe(problem.example.visit, model.statistics)
-    entailed = bool(reported and record_support(evidence, reported) == ENTAILED)
+    entailed = bool(reported and meets_criteria(evidence, reported))
     leaves = {key for step in tree.steps for premise in step.premises for key in premise.evidence}
     figures |= {
         "trees.valid": float(tree.valid),
